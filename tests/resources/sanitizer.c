@@ -48,10 +48,11 @@ static void launch(void *start, unsigned words)
 {
     void *module = NULL;
     void *function = NULL;
+    void *arguments[] = {&start};
 
     CU(ModuleLoadData, &module, kernel);
     CU(ModuleGetFunction, &function, module, "set_words");
-    CU(LaunchKernel, function, 1, 1, 1, words, 1, 1, 0, NULL, &start, NULL);
+    CU(LaunchKernel, function, 1, 1, 1, words, 1, 1, 0, NULL, arguments, NULL);
     (void)driver()->CtxSynchronize(); /* fails if the tool stopped the kernel */
 }
 
