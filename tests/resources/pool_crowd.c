@@ -28,6 +28,7 @@ static void disperse(struct crowd *crowd)
     tarn_resource_unref(crowd->pool);
 }
 
+/* It waits, since a pool may grow rather than take memory that a busy GPU has yet to fill. */
 static void use_briefly(tarn_resource *pool, size_t count, size_t bytes, tarn_stream stream)
 {
     struct block blocks[SMALL_BLOCKS];
@@ -38,6 +39,7 @@ static void use_briefly(tarn_resource *pool, size_t count, size_t bytes, tarn_st
     }
     for (size_t i = 0; i < count; i++)
         give(pool, blocks[i], stream);
+    stream_finish(stream);
 }
 
 static const char *size_name(size_t is_large)
