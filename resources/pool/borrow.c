@@ -124,21 +124,23 @@ tarn_status tn_offer_at_ends(const struct request *request, const struct span *s
     tn_arena_lock(heap->arena);
     if (open_heap(request, heap)) {
         status = size_on_offer(request, heap, span->edge.after, front);
-        if (status == TARN_OK)
+        *back = *front;
+        if (status == TARN_OK && span->edge.before != span->edge.after)
             status = size_on_offer(request, heap, span->edge.before, back);
     }
     tn_arena_unlock(heap->arena);
     return status;
 }
 
-/* `start` is 0 if the segment has no run that is long enough. */
+/* The segment is no smaller than the request. `start` is 0 if it has no run that is long enough. */
 static tarn_status find_run(const struct request *request, const struct segment *segment,
                             uintptr_t *start)
 {
+    uintptr_t latest = segment->start + segment->size - request->size;
     uintptr_t run = segment->start;
 
     *start = 0;
-    for (const struct span *span = segment->first; span; span = span->higher) {
+    for (const struct span *span = segment->first; span && run <= latest; span = span->higher) {
         size_t front;
         size_t back;
 
