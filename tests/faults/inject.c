@@ -5,6 +5,7 @@
 #include "lib/stream/lane.h"
 #include "tests/faults/heap.h"
 #include "tests/faults/tours.h"
+#include "tests/support/graph.h"
 #include "tests/support/resources.h"
 
 #include <stdio.h>
@@ -205,6 +206,46 @@ TEST(each_call_that_starts_the_driver_fails_in_turn)
             _exit(EXIT_SUCCESS);
         }
     }
+}
+
+static const char *const starved[] = {"pool", "limit:max=1G,pool", "pool,pool"};
+
+static const char *starved_name(size_t row)
+{
+    return starved[row];
+}
+
+/* In one process, so a real driver can take part. Freeing every other block leaves most to record.
+ */
+TEST_EACH(every_free_succeeds_with_upstream_and_heap_both_exhausted, COUNT(starved), starved_name)
+{
+    static void *blocks[2048];
+    tarn_stream streams[] = {stream_new(), stream_new()};
+    char spec[64];
+    tarn_resource *resource;
+    size_t refused = 0;
+    size_t count = 0;
+
+    (void)snprintf(spec, sizeof spec, "%s,limit:max=32M", starved[row]);
+    resource = resource_new(spec);
+    for (size_t i = 0; i < 2; i++)
+        give(resource, take(resource, KIB, streams[i]), streams[i]);
+    while (tarn_resource_alloc(resource, count % 100 ? 20 * KIB : 2 * MIB, 0, streams[0],
+                               &blocks[count]) == TARN_OK)
+        EXPECT_SIZE(++count, <, COUNT(blocks));
+    EXPECT_SIZE(count, >, 200);
+    stream_follow(streams[1], streams[0]);
+    heap_watch(1, NEVER);
+    for (size_t first = 0; first < 2; first++)
+        for (size_t i = first; i < count; i += 2)
+            refused += tarn_resource_free(resource, blocks[i], streams[i % 3 == 0]) != TARN_OK;
+    (void)heap_look_away();
+    EXPECT_SIZE(refused, ==, 0);
+    device_finish();
+    expect_all_returned(resource);
+    tarn_resource_unref(resource);
+    stream_delete(streams[0]);
+    stream_delete(streams[1]);
 }
 
 TEST_EACH(each_host_allocation_fails_in_turn, TOURS, tour_name)

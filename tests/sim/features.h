@@ -32,6 +32,7 @@ struct sim_features {
     int cache_preference;
     size_t private_contexts;
     size_t library_handles;
+    bool opens_own_handles; /* of IPC, as if another process had exported them */
 
     /* NVML's boards are in reverse order. That of GPU n draws 100 * (n + 1) W, and uses as many J
      * between two readings. */

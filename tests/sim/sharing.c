@@ -116,7 +116,7 @@ static CUresult IpcOpenMemHandle(CUdeviceptr *address, CUipcMemHandle handle, un
     int file;
 
     memcpy(&export, &handle, sizeof export);
-    if (export.process == getpid())
+    if (export.process == getpid() && !tarn_sim_features.opens_own_handles)
         return CUDA_ERROR_INVALID_CONTEXT;
     (void)snprintf(path, sizeof path, "/proc/%ld/fd/%ld", export.process, export.file);
     file = flags == CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS ? open(path, O_RDWR | O_CLOEXEC) : -1;
