@@ -44,7 +44,7 @@ void game_begin(struct game *game, struct stack *stack, uint64_t *random)
     table->streams[1] = any_stream_open(ON_RAW);
     for (size_t i = 0; i < table->player_count; i++)
         player_open(&game->players[i], table, stack, random_below(random, SIZE_MAX));
-    model_set_current(&table->model, stack, false);
+    model_set_current(&table->model, MAIN_SLOT, stack, false);
     model_drop(stack);
 }
 

@@ -109,7 +109,7 @@ struct stack *model_hold_current(struct model *model)
     tarn_status status;
 
     pthread_mutex_lock(&model->mutex);
-    stack = model->current;
+    stack = model->current[MAIN_SLOT];
     stack->holders++;
     status = tarn_get_device_resource(test_device, &resource);
     pthread_mutex_unlock(&model->mutex);
@@ -118,7 +118,8 @@ struct stack *model_hold_current(struct model *model)
     return stack;
 }
 
-void model_set_current(struct model *model, struct stack *stack, bool asks_for_previous)
+void model_set_current(struct model *model, enum registry_slot which, struct stack *stack,
+                       bool asks_for_previous)
 {
     tarn_resource *previous = NULL;
     tarn_resource **out = asks_for_previous ? &previous : NULL;
@@ -126,13 +127,17 @@ void model_set_current(struct model *model, struct stack *stack, bool asks_for_p
     tarn_status status;
 
     pthread_mutex_lock(&model->mutex);
-    before = atomic_exchange(&model->current, NULL);
+    before = atomic_exchange(&model->current[which], NULL);
     model->changes++;
-    status = stack ? tarn_set_device_resource(test_device, stack->top, out)
-                   : tarn_reset_device_resource(test_device, out);
+    if (which == PINNED_SLOT)
+        status = tarn_set_pinned_resource(test_device, stack->top, out);
+    else if (stack)
+        status = tarn_set_device_resource(test_device, stack->top, out);
+    else
+        status = tarn_reset_device_resource(test_device, out);
     before->holders--;
-    model->current = stack ? stack : model->initial;
-    model->current->holders++;
+    model->current[which] = stack ? stack : model->initial;
+    model->current[which]->holders++;
     pthread_mutex_unlock(&model->mutex);
     EXPECT_OK(status);
     EXPECT(!out || previous == before->top);
@@ -181,19 +186,26 @@ void model_expect_nothing_lost(struct model *model)
 
 void model_open(struct model *model, uint64_t seed)
 {
-    tarn_resource *initial = NULL;
+    tarn_resource *plain = NULL;
+    tarn_resource *pinned;
 
     *model = (struct model){.seed = seed, .watched_before = watched_layers()};
     pthread_mutex_init(&model->mutex, NULL);
     (void)snprintf(model->folder, sizeof model->folder, "%s", scratch_path(""));
-    EXPECT_OK(tarn_get_device_resource(test_device, &initial));
-    model->current = model->initial = model_add(model, stack_around(initial));
-    tarn_resource_unref(initial);
+    EXPECT_OK(tarn_get_device_resource(test_device, &plain));
+    model->current[MAIN_SLOT] = model->initial = model_add(model, stack_around(plain));
+    tarn_resource_unref(plain);
+    /* The slot's own first pool would outlive the game, and its events would count as leaks. */
+    pinned = resource_new(has_gpu() ? "pool,pinned" : "pool");
+    EXPECT_OK(tarn_set_pinned_resource(test_device, pinned, NULL));
+    model->current[PINNED_SLOT] = model_add(model, stack_around(pinned));
+    tarn_resource_unref(pinned);
 }
 
 void model_close(struct model *model)
 {
-    model_set_current(model, NULL, false);
+    model_set_current(model, MAIN_SLOT, NULL, false);
+    EXPECT_OK(tarn_reset_pinned_resource(test_device, NULL));
     /* A trim is where graphs that are gone let go of their stacks. */
     for (int tries = 0; tries < 1000; tries++) {
         EXPECT_OK(tarn_resource_trim(model->initial->top, 0));

@@ -8,6 +8,8 @@
 
 #define MOST_CLAIMS 1024
 
+enum registry_slot { MAIN_SLOT, PINNED_SLOT, REGISTRY_SLOTS };
+
 struct model {
     uint64_t seed;
     size_t watched_before; /* left by games that failed */
@@ -16,8 +18,8 @@ struct model {
 
     pthread_mutex_t mutex; /* for the list, and over each change to the registry */
     struct stack *stacks;  /* newest first */
-    struct stack *initial;
-    _Atomic(struct stack *) current; /* NULL during a change */
+    struct stack *initial; /* of the main slot */
+    _Atomic(struct stack *) current[REGISTRY_SLOTS]; /* NULL during a change */
     atomic_size_t changes;
 };
 
@@ -36,8 +38,9 @@ struct stack *model_add(struct model *model, struct stack *stack);
 struct stack *model_hold(struct stack *stack);
 struct stack *model_hold_current(struct model *model);
 void model_drop(struct stack *stack);
-/* NULL resets. */
-void model_set_current(struct model *model, struct stack *stack, bool asks_for_previous);
+/* NULL resets the main slot. */
+void model_set_current(struct model *model, enum registry_slot which, struct stack *stack,
+                       bool asks_for_previous);
 /* By asking tarn, for a block whose allocation overlapped a change to the registry. */
 struct stack *model_stack_of(struct model *model, const void *ptr);
 

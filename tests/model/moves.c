@@ -10,6 +10,15 @@ static bool allocate_or_free(struct player *player, struct slot *slot, size_t st
     return true;
 }
 
+static bool grow_or_shrink(struct player *player, struct slot *slot, size_t stream)
+{
+    if (!slot->block.ptr || slot->is_in_graph || !player->streams[stream].context)
+        return false;
+    pass_to(player, slot, stream);
+    resize(player, slot);
+    return true;
+}
+
 /* Long enough for the thread to become the favourite of the stream's lock. */
 static bool burst(struct player *player, struct slot *slot, size_t stream)
 {
@@ -140,15 +149,23 @@ static bool get_current(struct player *player, struct slot *slot, size_t stream)
 static bool set_current(struct player *player, struct slot *slot, size_t stream)
 {
     (void)slot, (void)stream;
-    model_set_current(&player->table->model, player->stack, pick(player, 2));
+    model_set_current(&player->table->model, MAIN_SLOT, player->stack, pick(player, 2));
     return true;
 }
 
 static bool reset_current(struct player *player, struct slot *slot, size_t stream)
 {
     (void)slot, (void)stream;
-    model_set_current(&player->table->model, NULL, pick(player, 2));
+    model_set_current(&player->table->model, MAIN_SLOT, NULL, pick(player, 2));
     return true;
+}
+
+static bool set_pinned(struct player *player, struct slot *slot, size_t stream)
+{
+    (void)slot, (void)stream;
+    if (player->stack->on_cpu)
+        model_set_current(&player->table->model, PINNED_SLOT, player->stack, pick(player, 2));
+    return player->stack->on_cpu;
 }
 
 /* While the per-thread stream is captured, no thread may use the legacy one. */
@@ -299,6 +316,7 @@ static bool destroy_graph(struct player *player, struct slot *slot, size_t strea
 
 const struct move moves[MOVES] = {
     MOVE(allocate_or_free, 600, true),
+    MOVE(grow_or_shrink, 80, false),
     MOVE(burst, 6, true),
     MOVE(declare, 16, false),
     MOVE(swap_with_mailbox, 24, true),
@@ -314,4 +332,5 @@ const struct move moves[MOVES] = {
     MOVE(get_current, 2, false),
     MOVE(set_current, 6, false),
     MOVE(reset_current, 1, false),
+    MOVE(set_pinned, 4, false),
 };

@@ -21,6 +21,7 @@ static tarn_status ask(struct player *player, struct slot *slot)
     const struct any_stream *stream = &player->streams[slot->stream];
     enum route route = pick_route(player, slot->stream);
     tarn_alloc_options options = {.struct_size = sizeof options};
+    bool is_pinned = route == BY_CONTEXT && player->table->has_pinned && pick(player, 2);
     size_t changes = model->changes;
     size_t bytes = slot->block.bytes;
     void **out = &slot->block.ptr;
@@ -28,15 +29,17 @@ static tarn_status ask(struct player *player, struct slot *slot)
 
     if (route != BY_REGISTRY && pick(player, 6) == 0)
         options.alignment = (size_t)512 << pick(player, 8);
-    slot->stack = route == BY_RESOURCE ? player->stack : model->current;
+    options.memory = is_pinned ? TARN_MEMORY_PINNED : TARN_MEMORY_DEVICE;
+    slot->stack =
+        route == BY_RESOURCE ? player->stack : model->current[is_pinned ? PINNED_SLOT : MAIN_SLOT];
     if (route == BY_RESOURCE)
         status =
             tarn_resource_alloc(slot->stack->top, bytes, options.alignment, stream->handle, out);
     else if (route == BY_REGISTRY)
         status = tarn_malloc(bytes, stream->handle, out);
     else
-        status =
-            tarn_context_alloc(stream->context, bytes, options.alignment ? &options : NULL, out);
+        status = tarn_context_alloc(stream->context, bytes,
+                                    options.alignment || is_pinned ? &options : NULL, out);
     if (route != BY_RESOURCE && changes != model->changes)
         slot->stack = NULL;
     EXPECT(options.alignment == 0 || (uintptr_t)*out % options.alignment == 0);
@@ -50,15 +53,20 @@ static bool is_excusable(tarn_status status, const struct stack *stack, bool in_
     return status == TARN_ERR_UNSUPPORTED && in_capture && (!stack || !stack->serves_captures);
 }
 
+static size_t pick_size(struct player *player)
+{
+    bool is_large = pick(player, 64) < player->table->large_share;
+
+    return 1 + pick(player, is_large ? 3 * MIB : (size_t)256 << pick(player, 11));
+}
+
 void allocate(struct player *player, struct slot *slot, size_t stream)
 {
     struct model *model = &player->table->model;
-    bool is_large = pick(player, 64) < player->table->large_share;
-    size_t largest = is_large ? 3 * MIB : (size_t)256 << pick(player, 11);
     tarn_status status;
 
     *slot = (struct slot){.stream = stream, .is_in_graph = is_captured(player, stream)};
-    slot->block.bytes = 1 + pick(player, largest);
+    slot->block.bytes = pick_size(player);
     slot->key = (uint32_t)pick(player, UINT32_MAX);
     status = ask(player, slot);
     if (is_excusable(status, slot->stack, slot->is_in_graph)) {
@@ -75,6 +83,34 @@ void allocate(struct player *player, struct slot *slot, size_t stream)
     model_count(slot->stack, slot->block.bytes);
     write_pattern(player, slot);
     player->served++;
+}
+
+void resize(struct player *player, struct slot *slot)
+{
+    struct model *model = &player->table->model;
+    struct block old = slot->block;
+    struct block new = {old.ptr, pick_size(player), old.on_cpu};
+    tarn_status status;
+
+    model_uncount(slot->stack, old.bytes);
+    model_unclaim(model, slot->claim);
+    status = tarn_context_resize(player->streams[slot->stream].context, &new.ptr, new.bytes, NULL);
+    if (is_excusable(status, slot->stack, false))
+        new.bytes = old.bytes;
+    else
+        EXPECT_OK(status);
+    EXPECT(new.bytes == old.bytes ? new.ptr == old.ptr : !overlap(new, old));
+    slot->block = new;
+    slot->claim = model_claim(model, new, NULL, 0);
+    model_count(slot->stack, new.bytes);
+    /* For a moment both were live. With other threads, nobody knows what else was. */
+    if (new.ptr != old.ptr && player->table->player_count == 1) {
+        model_count(slot->stack, old.bytes);
+        model_uncount(slot->stack, old.bytes);
+    }
+    if (new.bytes > old.bytes)
+        fill((struct block){(char *)new.ptr + old.bytes, new.bytes - old.bytes, new.on_cpu},
+             (unsigned char)slot->key, handle(player, slot->stream));
 }
 
 void pass_to(struct player *player, struct slot *slot, size_t stream)

@@ -30,6 +30,7 @@ struct table {
     size_t large_share;            /* of 64 requests */
     size_t stream_kinds;           /* the players use those below this */
     const struct kernels *kernels; /* NULL: blocks are filled and copied */
+    bool has_pinned;               /* contexts ask the pinned slot too */
     bool expects_damage;
     struct any_stream streams[COMMON_STREAMS];
     pthread_mutex_t mutex;
@@ -83,6 +84,9 @@ void player_close(struct player *player);
 void finish(const struct player *player);
 /* The slot stays empty if the stack has a reason to refuse. */
 void allocate(struct player *player, struct slot *slot, size_t stream);
+/* On the slot's stream, which is a context's. The block stays if its stack has a reason to refuse.
+ */
+void resize(struct player *player, struct slot *slot);
 void pass_to(struct player *player, struct slot *slot, size_t stream);
 void let_go(struct player *player, struct slot *slot);
 /* Reads the block and frees it, perhaps on another stream. */
@@ -109,7 +113,7 @@ struct move {
     bool (*make)(struct player *player, struct slot *slot, size_t stream);
 };
 
-#define MOVES 16
+#define MOVES 18
 extern const struct move moves[MOVES];
 
 #endif

@@ -19,6 +19,7 @@ static void choose_rules(uint64_t *random)
     game = (struct game){.weights = {moves[0].weight}};
     for (size_t i = 1; i < MOVES; i++)
         game.weights[i] = moves[i].weight * factors[random_below(random, COUNT(factors))];
+    game.table.has_pinned = random_below(random, 2);
     game.table.large_share = (size_t)1 << random_below(random, 4);
     game.table.player_count = random_below(random, 2) ? 1 : 2 + random_below(random, 3);
 }
