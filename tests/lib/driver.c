@@ -122,3 +122,52 @@ TEST_EACH(after_a_kernel_fault_calls_name_it_and_do_not_retry, COUNT(stacks), st
     sim->fail_for_good(CU_ILLEGAL_ADDRESS);
     tarn_resource_unref(resource);
 }
+
+/* Spoils the context for good, as a kernel's failed assert does. Gives the error's name. */
+static const char *trap_on(tarn_context *context)
+{
+    static const char ptx[] = ".version 7.0\n.target sm_50\n.address_size 64\n"
+                              ".visible .entry give_up() { trap; }\n";
+    tarn_launch_options launch = {.struct_size = sizeof launch, .range = {1}};
+    tarn_function give_up = NULL;
+    tarn_module *module = NULL;
+    const char *name = NULL;
+
+    EXPECT_OK(tarn_module_load(test_device, ptx, sizeof ptx - 1, &module));
+    EXPECT_OK(tarn_module_get_function(module, "give_up", &give_up));
+    EXPECT_OK(tarn_context_launch(context, give_up, &launch, NULL));
+    EXPECT(driver()->GetErrorName(driver()->CtxSynchronize(), &name) == CU_OK);
+    EXPECT_STATUS(tarn_context_synchronize(context), TARN_ERR_DRIVER, name);
+    tarn_module_unref(module);
+    return name;
+}
+
+TEST(a_real_kernel_fault_is_named_by_every_stack_and_each_can_be_released)
+{
+    tarn_resource *resources[COUNT(stacks)];
+    struct block blocks[COUNT(stacks)];
+    tarn_context *context = NULL;
+    const char *name;
+    tarn_stream stream;
+    void *ptr = NULL;
+
+    require_real_gpu();
+    if (!in_fresh_process(NULL))
+        return;
+    stream = stream_new();
+    for (size_t i = 0; i < COUNT(stacks); i++) {
+        resources[i] = resource_new(stacks[i]);
+        blocks[i] = take(resources[i], KIB, stream);
+    }
+    EXPECT_OK(tarn_context_create(test_device, NULL, &context));
+    name = trap_on(context);
+    for (size_t i = 0; i < COUNT(stacks); i++) {
+        note_for_failures("on %s", stacks[i]);
+        EXPECT_STATUS(tarn_resource_alloc(resources[i], 64 * MIB, 0, stream, &ptr), TARN_ERR_DRIVER,
+                      name);
+        EXPECT_STATUS(tarn_free(blocks[i].ptr, stream), TARN_ERR_DRIVER, name);
+        tarn_resource_unref(resources[i]);
+    }
+    tarn_context_unref(context);
+    exit(EXIT_SUCCESS); /* the harness's own clean-up would meet the fault */
+}

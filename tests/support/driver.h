@@ -101,6 +101,7 @@ enum { CU_LAST_PREFETCH_LOCATION = 4 };
 
 /* Only for a real driver. Those that the simulator lacks are NULL there. */
 #define REAL_DRIVER_CALLS(X)                                                                       \
+    X(GetErrorName, int, const char **)                                                            \
     X(PointerGetAttribute, void *, int, const void *)                                              \
     X(MemRangeGetAttribute, void *, size_t, int, const void *, size_t)                             \
     X(ModuleLoadData, void **, const void *)                                                       \
