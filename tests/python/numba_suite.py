@@ -12,11 +12,13 @@ import unittest
 from support import Skip, each, main, provide_for_numba, python, require_gpu_and
 
 require_gpu_and("numba.cuda")
+provide_for_numba()  # on import, for the processes that the IPC tests spawn
 MODULES = (
     *("cudadrv.test_array_attr", "cudadrv.test_cuda_array_slicing", "cudadrv.test_cuda_memory"),
     *("cudadrv.test_cuda_ndarray", "cudadrv.test_deallocations", "cudadrv.test_host_alloc"),
     *("cudadrv.test_pinned", "cudapy.test_array", "cudapy.test_cuda_array_interface"),
-    "cudapy.test_ipc",
+    *("cudadrv.test_cuda_devicerecord", "cudapy.test_array_methods"),
+    *("cudapy.test_array_reductions", "cudapy.test_ipc"),
 )
 
 
@@ -30,7 +32,6 @@ def run_here(name):
             device.primary_context.reset()
         device.primary_context = None
 
-    provide_for_numba()
     # Some cases reset the device between them, which tarn's memory does not survive.
     driver.Device.reset = clean_up
     result = unittest.TextTestRunner().run(unittest.defaultTestLoader.loadTestsFromName(name))
@@ -59,6 +60,7 @@ def compare(module):
     assert set(failed) <= set(excused), f"{output}\nonly on tarn: {set(failed) - set(excused)}"
     passed = on_tarn["ran"] - len(failed)
     assert passed > 0, output
+    assert on_tarn["peak_bytes"] > 0, f"{output}\nnothing was allocated from tarn"
     return (
         f"{passed} passed, {len(failed)} fail without tarn too, "
         f"{on_tarn['peak_bytes']} bytes of tarn's at the peak"
