@@ -100,7 +100,7 @@ void use_both_slots(const char *spec)
     tarn_device_info info = {.struct_size = sizeof info};
     tarn_resource *resource = open_stack(spec);
     tarn_resource *found[3] = {NULL};
-    tarn_memory_kind memory;
+    tarn_memory_kind memory = TARN_MEMORY_MANAGED;
     struct block block;
     int device = 0;
 
