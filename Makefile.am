@@ -202,8 +202,6 @@ libtarn_la_SOURCES = \
 	resources/log/log.c \
 	resources/log/row.c \
 	resources/log/row.h \
-	resources/log/writer.c \
-	resources/log/writer.h \
 	resources/oom.c \
 	resources/pinned_managed.c \
 	resources/plain.c \

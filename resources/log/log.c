@@ -1,10 +1,16 @@
-/* `log`: a row of RMM's CSV for every allocation, failure and free. */
+/*
+ * `log`: a row of RMM's CSV for every allocation, failure and free.
+ *
+ * Each row is a write of its own. A buffer would die with the process, and a store to a mapping
+ * raises SIGBUS once somebody has truncated the file.
+ */
 #include "lib/base/sized.h"
 #include "lib/resource/observer.h"
 #include "resources/kinds.h"
 #include "resources/log/row.h"
-#include "resources/log/writer.h"
+#include "resources/record/file.h"
 
+#include <errno.h>
 #include <limits.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -20,14 +26,11 @@ struct log {
     enum { WRITING, FORKED /* and has no file of its own yet */, ENDED } state;
     bool is_born; /* its constructor has succeeded */
     struct row_clock clock;
-    struct log *next;
     struct fork_guard fork_guard;
-    struct log_writer writer;
+    off_t length; /* after the last whole row, if the file is the log's own */
+    struct record_file file;
 };
 
-/* Lock order: this, then a log's. */
-static pthread_mutex_t logs_mutex = PTHREAD_MUTEX_INITIALIZER;
-static struct log *logs;
 static uintptr_t forks; /* that led to this process; each block notes it, beside its alignment */
 
 static void count_fork(void *unused)
@@ -36,19 +39,57 @@ static void count_fork(void *unused)
     forks++;
 }
 
-TN_FORK_GUARD(logs, TN_RANK_RECORD_LIST, &logs_mutex, .in_child = count_fork)
+TN_FORK_GUARD(logs, TN_RANK_RECORD_LIST, .in_child = count_fork)
 
-static tarn_status write_header(struct log_writer *writer)
+/* Never lengthens the file. If this fails, it is as a crash would leave it, which readers take. */
+static void cut(const struct record_file *file, off_t length)
+{
+    if (file->owned && lseek(file->descriptor, 0, SEEK_END) > length)
+        while (ftruncate(file->descriptor, length) != 0 && errno == EINTR)
+            continue;
+}
+
+/* Returns 0 or an errno, after which the log's own file holds none of `text`. */
+static int append(struct log *log, const char *text, size_t length)
+{
+    int problem = tn_write_all(log->file.descriptor, text, length);
+
+    if (problem)
+        cut(&log->file, log->length);
+    else if (log->file.owned)
+        log->length = lseek(log->file.descriptor, 0, SEEK_CUR);
+    return problem;
+}
+
+static int start_file(struct log *log)
+{
+    log->length = 0;
+    cut(&log->file, 0);
+    return append(log, TN_LOG_HEADER, strlen(TN_LOG_HEADER));
+}
+
+/* A row that lands at the very start shows that somebody has emptied the file, header and all. */
+static int append_row(struct log *log, const struct row *row)
+{
+    int problem = append(log, row->text, row->length);
+
+    while (!problem && log->length == (off_t)row->length) {
+        problem = start_file(log);
+        if (!problem)
+            problem = append(log, row->text, row->length);
+    }
+    return problem;
+}
+
+static tarn_status write_header(struct log *log)
 {
     char buffer[128];
-    int problem;
+    int problem = start_file(log);
 
-    tn_log_writer_start(writer);
-    problem = tn_log_writer_append(writer, TN_LOG_HEADER, strlen(TN_LOG_HEADER));
     if (!problem)
         return TARN_OK;
-    tn_log_writer_abandon(writer);
-    return tarn_fail(TARN_ERR_IO, "cannot write the log \"%s\": %s", writer->file.path,
+    tn_file_close(&log->file);
+    return tarn_fail(TARN_ERR_IO, "cannot write the log \"%s\": %s", log->file.path,
                      strerror_r(problem, buffer, sizeof buffer));
 }
 
@@ -58,7 +99,7 @@ TN_COLD static void start_in_child(struct log *log)
     struct error before = *tn_error(); /* the row may be of a failed request */
 
     log->state = WRITING;
-    if (tn_file_reopen(&log->writer.file) != TARN_OK || write_header(&log->writer) != TARN_OK) {
+    if (tn_file_reopen(&log->file) != TARN_OK || write_header(log) != TARN_OK) {
         dprintf(STDERR_FILENO, "tarn: process %ld is not logged: %s\n", (long)getpid(),
                 tarn_last_error());
         log->state = ENDED;
@@ -73,8 +114,8 @@ TN_COLD static void end_early(struct log *log, int problem)
     char text[PATH_MAX + 256];
 
     log->state = ENDED;
-    (void)snprintf(text, sizeof text, "tarn: the log \"%s\" ends early: %s\n",
-                   log->writer.file.path, strerror_r(problem, buffer, sizeof buffer));
+    (void)snprintf(text, sizeof text, "tarn: the log \"%s\" ends early: %s\n", log->file.path,
+                   strerror_r(problem, buffer, sizeof buffer));
     (void)tn_write_all(STDERR_FILENO, text, strlen(text));
 }
 
@@ -84,13 +125,13 @@ static void add_row(struct log *log, const char *action, const tarn_block *block
     struct row row;
     int problem;
 
-    tn_row_format(&row, action, block, stream, log->writer.file.device);
+    tn_row_format(&row, action, block, stream, log->file.device);
     pthread_mutex_lock(&log->mutex);
     if (TN_UNLIKELY(log->state == FORKED))
         start_in_child(log);
     if (TN_LIKELY(log->state == WRITING)) {
         tn_row_stamp(&row, &log->clock);
-        problem = tn_log_writer_append(&log->writer, row.text, row.length);
+        problem = append_row(log, &row);
         if (problem)
             end_early(log, problem);
     }
@@ -128,18 +169,11 @@ static tarn_status log_free(void *state, const struct descent *descent, const ta
 static void log_destroy(void *state, tarn_upstream *upstream)
 {
     struct log *log = state;
-    struct log **link = &logs;
 
-    pthread_mutex_lock(&logs_mutex);
-    while (*link != log)
-        link = &(*link)->next;
-    *link = log->next;
-    tn_log_writer_cut(&log->writer);
     if (!log->is_born || tn_is_scrapped(upstream))
-        tn_log_writer_erase(&log->writer); /* or the next try would be refused the file */
-    tn_log_writer_abandon(&log->writer);
-    pthread_mutex_unlock(&logs_mutex);
+        cut(&log->file, 0); /* or the next try would be refused the file */
     tn_fork_guard_leave(&log->fork_guard);
+    tn_file_close(&log->file);
     pthread_mutex_destroy(&log->mutex);
     free(log);
 }
@@ -156,34 +190,18 @@ static void let_go_of_file(void *state)
 {
     struct log *log = state;
 
-    tn_log_writer_abandon(&log->writer);
+    tn_file_close(&log->file);
     log->state = FORKED;
-}
-
-/* Rows that come later still, from other destructors and threads, are written one by one. */
-__attribute__((destructor)) static void cut_at_exit(void)
-{
-    pthread_mutex_lock(&logs_mutex);
-    for (struct log *log = logs; log; log = log->next) {
-        pthread_mutex_lock(&log->mutex);
-        tn_log_writer_cut(&log->writer);
-        pthread_mutex_unlock(&log->mutex);
-    }
-    pthread_mutex_unlock(&logs_mutex);
 }
 
 static tarn_status start(struct log *log, const char *pattern, int device)
 {
-    TN_TRY(tn_file_open(&log->writer.file, "log", pattern, device));
-    TN_TRY(write_header(&log->writer));
+    TN_TRY(tn_file_open(&log->file, "log", pattern, device));
+    TN_TRY(write_header(log));
     pthread_mutex_init(&log->mutex, NULL);
     log->fork_guard =
         (struct fork_guard){TN_RANK_RECORD, &log->mutex, .in_child = let_go_of_file, .data = log};
     tn_fork_guard_enter(&log->fork_guard);
-    pthread_mutex_lock(&logs_mutex);
-    log->next = logs;
-    logs = log;
-    pthread_mutex_unlock(&logs_mutex);
     return TARN_OK;
 }
 

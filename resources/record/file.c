@@ -72,13 +72,14 @@ static tarn_status expand(struct record_file *file, char *path)
     return TARN_OK;
 }
 
-/* A pipe opened for reading too would never learn that its reader has gone. */
+/* Appending leaves no hole in a file that has been truncated meanwhile. */
 static int open_path(const char *path)
 {
     struct stat status;
     bool special = lstat(path, &status) == 0 && !S_ISREG(status.st_mode);
 
-    return open(path, (special ? O_WRONLY : O_RDWR | O_CREAT) | O_NOFOLLOW | O_NOCTTY | O_CLOEXEC,
+    return open(path,
+                O_WRONLY | (special ? 0 : O_CREAT | O_APPEND) | O_NOFOLLOW | O_NOCTTY | O_CLOEXEC,
                 0666);
 }
 

@@ -25,7 +25,7 @@ def limited(kind, most):
     return {"preexec_fn": lambda: resource.setrlimit(kind, (most, most))}
 
 
-def test_the_file_is_cut_to_size_at_exit_and_keeps_later_rows():
+def test_rows_that_come_during_exit_are_kept():
     run(SPEC, "late", "churn=9000")
     text = LOG.read_text()
     assert text.startswith(HEADER) and text.endswith(",-1,256,\n") and "\0" not in text
@@ -50,6 +50,24 @@ def test_a_kill_at_any_moment_leaves_a_log_that_reads():
         assert result["rows"] == LOG.read_bytes().count(b"\n") - 1 > 1000
         assert result["leaked_bytes"] in (5, 305)
         LOG.unlink()
+
+
+def test_a_log_may_be_emptied_at_any_moment():
+    with subprocess.Popen([SUBJECT, "churn=1000000000"], env=environment(SPEC)) as child:
+        try:
+            for _ in range(50):
+                while child.poll() is None and (not LOG.exists() or LOG.stat().st_size < 10000):
+                    time.sleep(0.001)
+                with LOG.open("r+b") as file:
+                    assert file.readline() == HEADER.encode() and b"\0" not in file.read(9000)
+                    file.truncate(0)
+            while child.poll() is None and LOG.stat().st_size < 10000:
+                time.sleep(0.001)
+        finally:
+            child.kill()
+    assert child.returncode == -signal.SIGKILL
+    rows = list(csv.DictReader(LOG.open()))[:-1]
+    assert all(a["Action"] != b["Action"] for a, b in zip(rows, rows[1:])) and len(rows) > 100
 
 
 def test_a_row_torn_at_any_byte_is_left_out():

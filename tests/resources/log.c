@@ -38,8 +38,7 @@ static bool read_row(FILE *file, struct row *row)
     char *rest = row->text;
     char *fields[9];
 
-    /* A log that is still open may end in zeros. */
-    if (!fgets(row->text, sizeof row->text, file) || row->text[0] == '\0')
+    if (!fgets(row->text, sizeof row->text, file))
         return false;
     for (size_t i = 0; i < COUNT(fields); i++)
         EXPECT((fields[i] = strsep(&rest, ",")) != NULL);
@@ -85,6 +84,24 @@ TEST(allocations_failures_and_frees_are_in_the_log_when_their_calls_return)
     EXPECT(!read_row(file, &line));
     (void)fclose(file);
     stream_delete(stream);
+    tarn_resource_unref(log);
+}
+
+TEST(a_log_that_is_emptied_starts_again_with_its_header)
+{
+    tarn_resource *log = NULL;
+    struct block block;
+    struct row line;
+    FILE *file;
+
+    EXPECT_OK(create_log(resource_new("pool"), "rotated.csv", &log));
+    block = take(log, 1000, NULL);
+    EXPECT(truncate(scratch_path("rotated.csv"), 0) == 0);
+    give(log, block, NULL);
+    file = open_log("rotated.csv");
+    expect_row(file, "free", block, NULL);
+    EXPECT(!read_row(file, &line));
+    (void)fclose(file);
     tarn_resource_unref(log);
 }
 

@@ -18,10 +18,10 @@ typedef struct tarn_log_options {
 #define TARN_LOG_OPTIONS_INIT TARN_SIZED_INIT(tarn_log_options)
 
 /*
- * Each row is in the file when its call returns, and stays there if the process is killed. The
- * file may be mapped: it ends in zero bytes until release or exit, and must not be shortened
- * before then. After a write error the resource says so once on standard error, stops logging and
- * goes on allocating. A forked child logs only if the name has %p. `options` may be NULL.
+ * Each row is in the file when its call returns, and stays there if the process is killed. A file
+ * that is emptied meanwhile starts again with the header. After a write error the resource says so
+ * once on standard error, stops logging and goes on allocating. A forked child logs only if the
+ * name has %p. `options` may be NULL.
  */
 TARN_API tarn_status tarn_log_resource_create(tarn_resource *upstream,
                                               const tarn_log_options *options, tarn_resource **out);
