@@ -45,8 +45,9 @@ TARN_API tarn_status tarn_context_use_block(tarn_context *context, const void *p
 /*
  * Page-locks the application's own memory, for all GPUs. Calls for the same range are counted:
  * unpin once for each, and before the memory is freed. Ranges may overlap, and are then locked as
- * one; a call that changes what is locked that way waits for all devices, and no other thread may
- * start a copy of that memory meanwhile. On the host these only count.
+ * one; a call that changes what is locked that way waits for all devices. Meanwhile other threads
+ * may copy and fill that memory through tarn, but may not pass it to CUDA's own calls or to a
+ * kernel. On the host these only count.
  */
 TARN_API tarn_status tarn_host_pin(int device, void *ptr, size_t bytes);
 TARN_API tarn_status tarn_host_unpin(int device, void *ptr, size_t bytes);

@@ -118,8 +118,18 @@ void tn_handles_return(tarn_context *context);
 
 /* pin.c */
 
-/* How many of the bytes, from the first on, are all in one locked region or all in none. */
-size_t tn_pins_run(const void *start, size_t bytes);
+struct pins_hold {
+    uintptr_t starts[2];
+    size_t bytes; /* 0 if nothing is pinned, and so nothing is held */
+    struct pins_hold *next;
+};
+
+/*
+ * Returns how many of the bytes, at least one, cross no locked region's edge at either address.
+ * Those stay as they are, locked or not, until the release. Call only the backend in between.
+ */
+size_t tn_pins_hold(struct pins_hold *hold, const void *to, const void *from, size_t bytes);
+void tn_pins_release(const struct pins_hold *hold);
 void tn_pins_forget(struct device *device);
 
 #endif

@@ -72,9 +72,13 @@ static tarn_status queue(const tarn_context *context, struct transfer transfer)
     for (size_t done = 0, part; done < transfer.bytes; done += part) {
         char *to = transfer.to + done;
         const char *from = transfer.from + done;
+        struct pins_hold hold;
+        tarn_status status;
 
-        part = tn_pins_run(to, tn_pins_run(from, transfer.bytes - done));
-        TN_TRY(backend->gpu->copy(context->device, to, from, part, context->stream));
+        part = tn_pins_hold(&hold, to, from, transfer.bytes - done);
+        status = backend->gpu->copy(context->device, to, from, part, context->stream);
+        tn_pins_release(&hold);
+        TN_TRY(status);
     }
     return TARN_OK;
 }
@@ -192,14 +196,25 @@ static tarn_status check_range(const void *ptr, size_t bytes)
 
 static tarn_status fill_any(const tarn_context *context, void *ptr, int value, size_t bytes)
 {
+    struct transfer fill = {.to = ptr, .value = (unsigned char)value, .bytes = bytes};
+    struct pins_hold hold;
     tarn_memory_kind memory;
     struct device *home;
+    tarn_status status;
+    bool is_pinned;
 
     if (!context->device->backend->gpu)
         return tn_context_fill(context, ptr, value, bytes);
-    TN_TRY(locate(ptr, &memory, &home));
-    if (memory != TARN_MEMORY_HOST && tn_pins_run(ptr, bytes) == bytes)
-        return tn_context_fill(context, ptr, value, bytes);
+    is_pinned = tn_pins_hold(&hold, ptr, ptr, bytes) == bytes;
+    status = locate(ptr, &memory, &home);
+    is_pinned = is_pinned && memory == TARN_MEMORY_PINNED;
+    if (status == TARN_OK && is_pinned)
+        status = queue(context, fill);
+    tn_pins_release(&hold);
+    if (status != TARN_OK || is_pinned)
+        return status;
+    if (memory != TARN_MEMORY_HOST && memory != TARN_MEMORY_PINNED)
+        return route(context, fill);
     TN_TRY(tn_lane_synchronize(context->lane));
     memset(ptr, value, bytes);
     return TARN_OK;

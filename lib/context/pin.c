@@ -3,7 +3,8 @@
  *
  * The driver refuses registrations that overlap, and copies that run from one into another. So
  * each set of overlapping pins is locked as one region, and locked anew whenever its extent
- * changes.
+ * changes. tarn's own copies and fills hold their memory while they are being queued, and such a
+ * change waits for them.
  */
 #include "lib/context/context.h"
 #include "lib/device/device.h"
@@ -22,15 +23,20 @@ struct range {
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct range *pins;
 static struct range *regions;
-static atomic_size_t region_count;
+static atomic_bool has_regions; /* stays set while the only one is locked anew */
+
+/* Apart from the mutex, so that a hold can end while a change keeps new ones out. */
+static pthread_mutex_t holds_mutex = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t hold_ended = PTHREAD_COND_INITIALIZER;
+static struct pins_hold *holds;
 
 /* A fork does not wait for the mutex, so the list of pins is whole at every moment. */
 static void forget_gpus(void *unused)
 {
     (void)unused;
-    pthread_mutex_init(&mutex, NULL);
+    pthread_mutex_init(&mutex, NULL); /* the child has no GPU, and so no use for holds */
     regions = NULL;
-    atomic_store(&region_count, 0);
+    atomic_store(&has_regions, false);
     for (struct range *pin = pins; pin; pin = pin->next)
         if (pin->device->backend->gpu)
             pin->count = 0;
@@ -89,18 +95,36 @@ static tarn_status drain_all(void)
     return TARN_OK;
 }
 
+static bool is_held(const struct range *range)
+{
+    for (const struct pins_hold *hold = holds; hold; hold = hold->next)
+        for (size_t i = 0; i < TN_COUNT(hold->starts); i++)
+            if (hold->starts[i] < range->end && range->start < hold->starts[i] + hold->bytes)
+                return true;
+    return false;
+}
+
+static void await_holds(const struct range *range)
+{
+    pthread_mutex_lock(&holds_mutex);
+    while (is_held(range))
+        pthread_cond_wait(&hold_ended, &holds_mutex);
+    pthread_mutex_unlock(&holds_mutex);
+}
+
 static tarn_status unlock(struct range **link)
 {
     struct range *region = *link;
     struct device *device = region->device;
-    tarn_status status = drain_all();
+    tarn_status status;
 
+    await_holds(region);
+    status = drain_all();
     if (status == TARN_OK)
         status = device->backend->gpu->unpin(device, (void *)region->start);
     if (status != TARN_OK && !is_gone(device))
         return status;
     *link = region->next;
-    atomic_fetch_sub(&region_count, 1);
     free(region);
     return TARN_OK;
 }
@@ -109,10 +133,12 @@ static tarn_status lock(struct range **link, const struct range *wanted)
 {
     struct device *device = wanted->device;
     struct range *region = malloc(sizeof *region);
-    tarn_status status = region ? device->backend->gpu->pin(device, (void *)wanted->start,
-                                                            wanted->end - wanted->start)
-                                : tn_fail_metadata();
+    tarn_status status;
 
+    if (!region)
+        return tn_fail_metadata();
+    await_holds(wanted);
+    status = device->backend->gpu->pin(device, (void *)wanted->start, wanted->end - wanted->start);
     if (status != TARN_OK) {
         free(region);
         return status;
@@ -120,7 +146,7 @@ static tarn_status lock(struct range **link, const struct range *wanted)
     *region = *wanted;
     region->next = *link;
     *link = region;
-    atomic_fetch_add(&region_count, 1);
+    atomic_store(&has_regions, true);
     return TARN_OK;
 }
 
@@ -139,6 +165,7 @@ static tarn_status settle(void)
     }
     while (*link)
         TN_TRY(unlock(link));
+    atomic_store(&has_regions, regions != NULL);
     return TARN_OK;
 }
 
@@ -260,18 +287,41 @@ void tn_pins_forget(struct device *device)
 
 TN_ON_RESET(TN_RESET_PINS, tn_pins_forget)
 
-size_t tn_pins_run(const void *start, size_t bytes)
+/* How many of the bytes, from the first on, are all in one region or all in none. */
+static size_t run_at(uintptr_t at, size_t bytes)
 {
-    uintptr_t at = (uintptr_t)start;
-    const struct range *region;
+    const struct range *region = regions;
 
-    if (atomic_load(&region_count) == 0)
+    while (region && region->end <= at)
+        region = region->next;
+    return region ? tn_min(bytes, (region->start > at ? region->start : region->end) - at) : bytes;
+}
+
+size_t tn_pins_hold(struct pins_hold *hold, const void *to, const void *from, size_t bytes)
+{
+    *hold = (struct pins_hold){.starts = {(uintptr_t)to, (uintptr_t)from}};
+    if (!atomic_load(&has_regions))
         return bytes;
     pthread_mutex_lock(&mutex);
-    for (region = regions; region && region->end <= at;)
-        region = region->next;
-    if (region)
-        bytes = tn_min(bytes, (region->start > at ? region->start : region->end) - at);
+    hold->bytes = run_at(hold->starts[0], run_at(hold->starts[1], bytes));
+    pthread_mutex_lock(&holds_mutex);
+    hold->next = holds;
+    holds = hold;
+    pthread_mutex_unlock(&holds_mutex);
     pthread_mutex_unlock(&mutex);
-    return bytes;
+    return hold->bytes;
+}
+
+void tn_pins_release(const struct pins_hold *hold)
+{
+    struct pins_hold **link = &holds;
+
+    if (hold->bytes == 0)
+        return;
+    pthread_mutex_lock(&holds_mutex);
+    while (*link != hold)
+        link = &(*link)->next;
+    *link = hold->next;
+    pthread_cond_signal(&hold_ended);
+    pthread_mutex_unlock(&holds_mutex);
 }

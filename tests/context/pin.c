@@ -1,6 +1,8 @@
 /* Pinning the application's own memory. */
 #include "tests/context/common.h"
 
+#include <stdatomic.h>
+
 #define PART (16 * KIB)
 
 static _Alignas(4096) char buffer[4 * PART];
@@ -126,4 +128,77 @@ TEST_EACH(locking_a_range_anew_waits_for_copies_on_other_devices, 2, copier_name
     EXPECT_OK(tarn_host_unpin(pinner, buffer, 2 * PART));
     EXPECT_OK(tarn_host_unpin(pinner, buffer + PART, 2 * PART));
     EXPECT_OK(tarn_device_close(device));
+}
+
+/* The first two parts are pinned. This one reaches into the third, so their union changes. */
+static void pin_and_unpin_a_neighbour(void)
+{
+    EXPECT_OK(tarn_host_pin(test_device, buffer + PART, 2 * PART));
+    EXPECT_OK(tarn_host_unpin(test_device, buffer + PART, 2 * PART));
+}
+
+static const char *transfer_name(size_t row)
+{
+    return (const char *[]){"fill", "copy", "copy over the edge"}[row];
+}
+
+struct transfers {
+    size_t row;
+    tarn_context *context;
+    void *source;
+    atomic_bool is_over;
+};
+
+static struct transfers transfers_begin(size_t row)
+{
+    tarn_context *context = context_on(test_device);
+    void *source;
+
+    EXPECT_OK(tarn_context_alloc(context, sizeof buffer, NULL, &source));
+    EXPECT_OK(tarn_host_pin(test_device, buffer, 2 * PART));
+    return (struct transfers){.row = row, .context = context, .source = source};
+}
+
+static void transfers_end(struct transfers *transfers)
+{
+    EXPECT_OK(tarn_host_unpin(test_device, buffer, 2 * PART));
+    finish(transfers->context, transfers->source);
+}
+
+static void write_buffer(const struct transfers *transfers, unsigned char value)
+{
+    tarn_context *context = transfers->context;
+    size_t bytes = transfers->row == 2 ? sizeof buffer : 2 * PART;
+
+    if (transfers->row == 0) {
+        EXPECT_OK(tarn_context_memset(context, buffer, value, bytes));
+    } else {
+        EXPECT_OK(tarn_context_memset(context, transfers->source, value, bytes));
+        EXPECT_OK(
+            tarn_context_copy(context, buffer, transfers->source, bytes, TARN_COPY_DEVICE_TO_HOST));
+    }
+    EXPECT_OK(tarn_context_synchronize(context));
+    EXPECT(is_all(buffer, bytes, value));
+}
+
+static void write_or_pin(size_t index, void *data)
+{
+    struct transfers *transfers = data;
+
+    for (int round = 0; index == 0 && round < 200; round++)
+        pin_and_unpin_a_neighbour();
+    if (index == 0)
+        atomic_store(&transfers->is_over, true);
+    for (unsigned char value = 1; !atomic_load(&transfers->is_over); value++)
+        write_buffer(transfers, value);
+}
+
+TEST_EACH(pinned_memory_may_be_written_while_another_thread_pins_a_neighbour, 3, transfer_name)
+{
+    struct transfers transfers;
+
+    require_gpu();
+    transfers = transfers_begin(row);
+    run_threads(2, write_or_pin, &transfers);
+    transfers_end(&transfers);
 }
