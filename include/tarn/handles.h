@@ -18,8 +18,8 @@ typedef struct cusolverDnContext *tarn_cusolver_handle;
  * lives: do not destroy it or change its stream. The libraries need the device to be current when
  * they are called (tarn_device_push). Get a handle before a graph capture begins.
  *
- * cuBLAS starts with host pointer mode, default math and its own workspace. If memory is short, the
- * GPU's resources are trimmed, for three tries in all.
+ * It starts with the library's default settings, and a graph that captures its calls may outlive
+ * the context. If memory is short, the GPU's resources are trimmed, for three tries in all.
  */
 TARN_API tarn_status tarn_context_get_cublas(tarn_context *context, tarn_cublas_handle *out);
 TARN_API tarn_status tarn_context_get_cusolver(tarn_context *context, tarn_cusolver_handle *out);

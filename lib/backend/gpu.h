@@ -47,7 +47,7 @@ enum library_kind { TN_BLAS, TN_SOLVER, TN_LIBRARIES };
 struct backend_library {
     tarn_status (*create)(struct device *, void **handle);
     void (*destroy)(struct device *, void *handle);
-    /* Undoes the settings of its last user. NULL: it has none. */
+    /* Undoes the settings of its last user. Only cuBLAS has `atomics`. */
     tarn_status (*reset)(struct device *, void *handle, bool atomics);
     tarn_status (*bind)(struct device *, void *handle, tarn_stream);
     tarn_status (*find)(const char *name, void *function);

@@ -4,6 +4,9 @@
  * A handle has buffers of the library's own, so its next stream waits for its last. It gets no
  * workspace of tarn's: a graph may capture a call unseen, and nobody could tell when it is done
  * with that block. Left to itself, cuBLAS gives each graph a workspace of its own.
+ *
+ * cuSOLVER does not leave it to itself: on the first stream that a handle is bound to, it gives
+ * cuBLAS a buffer of the handle's. So that stream is one that does no work.
  */
 #include "lib/context/context.h"
 #include "lib/device/device.h"
@@ -18,6 +21,7 @@ struct handle {
     struct owned_handle owned;
     const struct backend_library *library;
     void *native;
+    tarn_stream unused_stream; /* of cuSOLVER; kept, or a context's stream could get its address */
     tarn_event *last_use;
     bool is_stranded; /* it was released during a capture, so no event covers its last use */
 };
@@ -29,6 +33,8 @@ static void release_native(struct device *device, struct owned_handle *owned)
     const struct handle *handle = (const struct handle *)owned;
 
     handle->library->destroy(device, handle->native);
+    if (handle->unused_stream)
+        device->backend->streams->destroy(device, handle->unused_stream);
 }
 
 void tn_handle_destroy(struct owned_handle *handle)
@@ -36,6 +42,12 @@ void tn_handle_destroy(struct owned_handle *handle)
     tn_device_cache_drop(handle);
     tarn_event_unref(((struct handle *)handle)->last_use);
     free(handle);
+}
+
+static tarn_status bind_to_unused_stream(struct device *device, struct handle *handle)
+{
+    TN_TRY(device->backend->streams->create(device, &handle->unused_stream));
+    return handle->library->bind(device, handle->native, handle->unused_stream);
 }
 
 static tarn_status create(struct device_cache *cache, enum library_kind kind, struct handle **out)
@@ -51,8 +63,13 @@ static tarn_status create(struct device_cache *cache, enum library_kind kind, st
     }
     handle->library = library;
     tn_device_cache_enter(cache, &handle->owned, release_native);
-    *out = handle;
-    return TARN_OK;
+    if (kind == TN_SOLVER)
+        status = bind_to_unused_stream(cache->device, handle);
+    if (status == TARN_OK)
+        *out = handle;
+    else
+        tn_handle_destroy(&handle->owned);
+    return status;
 }
 
 static tarn_status bind(const tarn_context *context, const struct handle *handle)
@@ -62,17 +79,14 @@ static tarn_status bind(const tarn_context *context, const struct handle *handle
 
 static tarn_status equip(tarn_context *context, struct handle *handle)
 {
-    const struct backend_library *library = handle->library;
-
     if (handle->is_stranded)
         TN_TRY(context->device->backend->streams->drain(context->device));
     handle->is_stranded = false;
     TN_TRY(tn_context_wait(context, 1, &handle->last_use));
     tarn_event_unref(handle->last_use);
     handle->last_use = NULL;
-    if (library->reset)
-        TN_TRY(
-            library->reset(context->device, handle->native, context->options.cublas_atomics != 0));
+    TN_TRY(handle->library->reset(context->device, handle->native,
+                                  context->options.cublas_atomics != 0));
     return bind(context, handle);
 }
 

@@ -131,6 +131,136 @@ TEST(a_graph_with_a_cublas_call_outlives_its_context_and_touches_no_other_block)
     uninstall();
 }
 
+enum { ORDER = 2048 }; /* large enough for cuSOLVER to call cuBLAS */
+
+struct factorization {
+    struct block matrix;
+    struct block work; /* and the status after it */
+    int length;
+};
+
+static struct factorization factorization_new(tarn_context *context)
+{
+    int (*get_length)(void *, int, int, float *, int, int *);
+    struct factorization made = {.matrix = buffer_new(sizeof(float) * ORDER * ORDER)};
+
+    EXPECT_OK(tarn_cusolver_get_function("cusolverDnSpotrf_bufferSize", (void *)&get_length));
+    EXPECT(get_length(handle_of(1, context), 0, ORDER, made.matrix.ptr, ORDER, &made.length) == 0);
+    made.work = buffer_new(sizeof(float) * (size_t)made.length + sizeof(int));
+    return made;
+}
+
+/* The matrix whose factor has only ones in its lower triangle. */
+static void upload_matrix(const struct factorization *job, tarn_context *context)
+{
+    float *values = malloc(job->matrix.bytes);
+
+    EXPECT(values);
+    for (size_t column = 0; column < ORDER; column++)
+        for (size_t line = 0; line < ORDER; line++)
+            values[column * ORDER + line] = (float)(line < column ? line : column) + 1;
+    EXPECT_OK(
+        tarn_context_copy(context, job->matrix.ptr, values, job->matrix.bytes, TARN_COPY_DETECT));
+    EXPECT_OK(tarn_context_synchronize(context));
+    free(values);
+}
+
+static void factor(const struct factorization *job, tarn_context *context)
+{
+    int (*potrf)(void *, int, int, float *, int, float *, int, int *);
+    float *work = job->work.ptr;
+
+    EXPECT_OK(tarn_cusolver_get_function("cusolverDnSpotrf", (void *)&potrf));
+    EXPECT(potrf(handle_of(1, context), 0, ORDER, job->matrix.ptr, ORDER, work, job->length,
+                 (int *)job->work.ptr + job->length) == 0);
+}
+
+/* The simulator computes nothing; it faults on a buffer that has gone. */
+static void expect_factored(const struct factorization *job, tarn_stream stream)
+{
+    float *values = (void *)download(job->matrix, stream);
+    size_t wrong = 0;
+
+    for (size_t column = 0; column < ORDER; column++)
+        for (size_t line = column; line < ORDER; line++)
+            wrong +=
+                !(values[column * ORDER + line] > 0.99F && values[column * ORDER + line] < 1.01F);
+    free(values);
+    EXPECT(sim || wrong == 0);
+}
+
+TEST(a_graph_with_a_cusolver_call_outlives_its_context_and_the_handle)
+{
+    struct factorization job;
+    tarn_context *context;
+    struct graph graph;
+
+    require_gpu();
+    EXPECT_OK(tarn_device_trim(test_device)); /* so that the handle is a new one */
+    context = context_on(test_device);
+    job = factorization_new(context);
+    upload_matrix(&job, context);
+    factor(&job, context); /* loads the kernels */
+    upload_matrix(&job, context);
+    capture_begin_undeclared(tarn_context_stream(context));
+    factor(&job, context);
+    graph = capture_end();
+    finish(context, NULL);
+    EXPECT_OK(tarn_device_trim(test_device)); /* which destroys the handle */
+
+    graph_launch(graph, NULL);
+    expect_factored(&job, NULL);
+    graph_delete(graph);
+    buffer_delete(job.matrix);
+    buffer_delete(job.work);
+}
+
+static const struct setting {
+    size_t library;
+    const char *getter;
+    const char *setter;
+    int changed;
+} settings[] = {
+    {0, "cublasGetMathMode", "cublasSetMathMode", 3},
+    {0, "cublasGetSmCountTarget", "cublasSetSmCountTarget", 1},
+    {0, "cublasGetFixedPointEmulationMantissaControl",
+     "cublasSetFixedPointEmulationMantissaControl", 1},
+    {1, "cusolverDnGetDeterministicMode", "cusolverDnSetDeterministicMode", 2},
+    {1, "cusolverDnGetMathMode", "cusolverDnSetMathMode", 2},
+};
+
+static const char *setting_name(size_t row)
+{
+    return settings[row].setter;
+}
+
+TEST_EACH(a_handles_settings_do_not_reach_its_next_context, COUNT(settings), setting_name)
+{
+    const struct setting *setting = &settings[row];
+    tarn_status (*find)(const char *, void *) =
+        setting->library ? tarn_cusolver_get_function : tarn_cublas_get_function;
+    int (*get)(void *, int *);
+    int (*set)(void *, int);
+    tarn_context *context;
+    void *handle;
+    int before;
+    int after;
+
+    require_gpu();
+    if (find(setting->setter, (void *)&set) != TARN_OK)
+        skip("the library has no such setting");
+    EXPECT_OK(find(setting->getter, (void *)&get));
+    context = context_on(test_device);
+    handle = handle_of(setting->library, context);
+    EXPECT(get(handle, &before) == 0 && before != setting->changed);
+    EXPECT(set(handle, setting->changed) == 0);
+    finish(context, NULL);
+    context = context_on(test_device);
+    EXPECT(handle_of(setting->library, context) == handle);
+    EXPECT(get(handle, &after) == 0 && after == before);
+    finish(context, NULL);
+}
+
 TEST_EACH(a_pool_that_holds_the_whole_card_idle_makes_room_for_a_handle, 2, library_name)
 {
     tarn_resource *hoard;

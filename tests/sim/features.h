@@ -21,6 +21,11 @@ struct sim_library_handle {
     void *workspace;
     int atomics;
     int pointer_mode;
+    int math_mode;
+    int sm_count_target;
+    int deterministic_mode;
+    void *first_stream;            /* of cuSOLVER, on which it uses `own_buffer` as the workspace */
+    unsigned long long own_buffer; /* made on first use */
 };
 
 /* For one thread at a time. */

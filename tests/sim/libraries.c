@@ -26,6 +26,7 @@ static CUresult LibraryHandleCreate(struct sim_library_handle **out)
     tarn_sim_features.library_handles++;
     *out = sim_new(sizeof **out);
     (*out)->context = sim_current();
+    (*out)->deterministic_mode = 1;
     return CUDA_SUCCESS;
 }
 
@@ -75,28 +76,24 @@ DEFINE(int, cublasSasum_v2, const struct sim_library_handle *handle, int count, 
         (uintptr_t)handle->workspace, 0, sizeof *sum, handle->stream);
 }
 
-DEFINE(int, cublasSetAtomicsMode, struct sim_library_handle *handle, int mode)
-{
-    handle->atomics = mode;
-    return 0;
-}
+#define SETTING(library, name, field)                                                              \
+    DEFINE(int, library##Set##name, struct sim_library_handle *handle, int value)                  \
+    {                                                                                              \
+        handle->field = value;                                                                     \
+        return 0;                                                                                  \
+    }                                                                                              \
+    DEFINE(int, library##Get##name, const struct sim_library_handle *handle, int *value)           \
+    {                                                                                              \
+        *value = handle->field;                                                                    \
+        return 0;                                                                                  \
+    }
 
-DEFINE(int, cublasGetAtomicsMode, const struct sim_library_handle *handle, int *mode)
-{
-    *mode = handle->atomics;
-    return 0;
-}
-
-DEFINE(int, cublasSetPointerMode_v2, struct sim_library_handle *handle, int mode)
-{
-    handle->pointer_mode = mode;
-    return 0;
-}
-
-DEFINE(int, cublasSetMathMode, const struct sim_library_handle *handle, int mode)
-{
-    return !handle || mode != 0;
-}
+/* The rest are missing, as they are from older libraries. */
+SETTING(cublas, AtomicsMode, atomics)
+SETTING(cublas, PointerMode_v2, pointer_mode)
+SETTING(cublas, MathMode, math_mode)
+SETTING(cublas, SmCountTarget, sm_count_target)
+SETTING(cusolverDn, DeterministicMode, deterministic_mode)
 
 DEFINE(int, cublasGetStream_v2, const struct sim_library_handle *handle, void **stream)
 {
@@ -112,12 +109,38 @@ DEFINE(int, cusolverDnCreate, struct sim_library_handle **out)
 
 DEFINE(int, cusolverDnDestroy, struct sim_library_handle *handle)
 {
+    if (handle->own_buffer)
+        (void)SIM_FUNCTION(MemFree, (CUdeviceptr))(handle->own_buffer);
     return cublasDestroy_v2(handle);
 }
 
 DEFINE(int, cusolverDnSetStream, struct sim_library_handle *handle, void *stream)
 {
+    if (!handle->first_stream && stream != CU_STREAM_PER_THREAD)
+        handle->first_stream = stream;
     return cublasSetStream_v2(handle, stream);
+}
+
+DEFINE(int, cusolverDnSpotrf_bufferSize, const struct sim_library_handle *handle, int triangle,
+       int order, const float *matrix, int stride, int *length)
+{
+    *length = order;
+    return !handle || triangle > 1 || !matrix || stride < order;
+}
+
+/* It computes nothing, but writes to the handle's own buffer where the real one may. */
+DEFINE(int, cusolverDnSpotrf, struct sim_library_handle *handle, int triangle, int order,
+       const float *matrix, int stride, const float *work, int length, const int *info)
+{
+    if (triangle > 1 || !matrix || stride < order || !work || length < order || !info)
+        return 1;
+    if (!handle->stream || handle->stream != handle->first_stream)
+        return 0;
+    if (!handle->own_buffer &&
+        SIM_FUNCTION(MemAlloc, (CUdeviceptr *, size_t))(&handle->own_buffer, 1) != CUDA_SUCCESS)
+        return SOLVER_INTERNAL_ERROR;
+    return (int)SIM_FUNCTION(MemsetD8Async, (CUdeviceptr, unsigned char, size_t, CUstream))(
+        handle->own_buffer, 0, 1, handle->stream);
 }
 
 DEFINE(int, cusolverDnGetStream, const struct sim_library_handle *handle, void **stream)
