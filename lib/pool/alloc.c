@@ -55,6 +55,19 @@ static tarn_status serve_at(struct supply *supply, const struct place *place)
     return status;
 }
 
+/* With no lock held. A wait on the host is a barrier too, and needs no memory. */
+static tarn_status add_barrier(const struct supply *supply, struct lane *lane)
+{
+    tarn_status status = tn_lane_cover(lane, supply->barrier_behind);
+
+    if (status != TARN_OK)
+        status = tn_lane_synchronize(lane);
+    if (status != TARN_OK)
+        TN_QUIETLY(tn_pool_free_slowly(supply->request.pool, supply->result, supply->request.stream,
+                                       supply->holder));
+    return status;
+}
+
 tarn_status tn_pool_alloc_slowly(struct pool *pool, size_t bytes, size_t alignment,
                                  tarn_stream stream, void **out, tn_holder holder)
 {
@@ -85,11 +98,14 @@ tarn_status tn_pool_alloc_slowly(struct pool *pool, size_t bytes, size_t alignme
         TN_QUIETLY(tn_lane_cover_own(place.lane));
     if (status == TARN_OK) {
         supply.result = NULL;
+        supply.barrier_behind = 0;
         pthread_mutex_lock(&pool->mutex);
         status = serve_at(&supply, &place);
         pthread_mutex_unlock(&pool->mutex);
-        *out = supply.result;
     }
+    if (status == TARN_OK && supply.barrier_behind > 0)
+        status = add_barrier(&supply, place.lane);
+    *out = status == TARN_OK ? supply.result : NULL;
     tn_place_close(&place);
     return status;
 }

@@ -36,6 +36,7 @@ struct arena *tn_arena_new(struct lane *lane, bool defers)
     arena->heaps[TN_SMALL].arena = arena->heaps[TN_LARGE].arena = arena;
     arena->heaps[TN_LARGE].is_large = true;
     arena->low_bytes = PTRDIFF_MIN;
+    arena->reusable_to = UINT64_MAX;
     tn_arena_size_batches(arena);
     return arena;
 }
@@ -72,6 +73,8 @@ void tn_arena_unpark(struct arena *arena)
     uint64_t covered = tn_lane_covered(arena->lane);
     uint64_t ready = arena->defers ? tn_lane_finished(arena->lane) : covered;
 
+    if (covered > arena->reusable_to)
+        arena->reusable_to = covered < arena->lane->clock ? covered : UINT64_MAX;
     if (arena->parked && arena->last_parked->stamp <= covered)
         arena->open_count = arena->open_bytes = 0;
     while (arena->parked && arena->parked->stamp <= ready) {
@@ -96,11 +99,16 @@ void tn_arena_unlist_freed(struct arena *arena, const struct block *block)
 static void uncache(struct arena *arena, struct block *block)
 {
     struct heap *heap = &arena->heaps[TN_SMALL];
+    const struct lane *lane = arena->lane;
 
     tn_arena_unlist_freed(arena, block);
     arena->cached_bytes -= block->size;
-    /* Listing every small block pays only while each has a marker of its own. */
-    if (arena->exact_marks > 0) {
+    /*
+     * Listing every small block pays only while each has a marker of its own, or where the stamp
+     * may never get one, and would keep the whole heap from the other streams.
+     */
+    if (arena->exact_marks > 0 ||
+        (arena->is_shared && !tn_lane_is_alive(lane) && block->stamp > tn_lane_covered(lane))) {
         tn_arena_release(heap, block, block->stamp);
     } else {
         heap->listed_since = tn_max(heap->listed_since, block->stamp);

@@ -65,7 +65,8 @@ struct arena {
     ptrdiff_t allowance; /* how much further that lies below the peak than an eighth */
     struct recent_free *recent;
     size_t recent_count;
-    size_t quick_limit; /* with this many recent frees, one that is not cached ends the batch */
+    size_t quick_limit;   /* with this many recent frees, one that is not cached ends the batch */
+    uint64_t reusable_to; /* a later free needs the legacy stream's barrier before any reuse */
     struct account account;
     struct block *cache[TN_CLASSES];
     struct heap heaps[2];
@@ -238,18 +239,11 @@ TN_HOT void *tn_arena_alloc_carved(struct arena *arena, size_t bytes, tn_holder 
     block = tn_heap_find(heap, size);
     if (TN_UNLIKELY(block && !tn_block_admits(block, size)))
         block = tn_heap_search(heap, size, TN_UNIT);
-    if (TN_UNLIKELY(!block))
+    if (TN_UNLIKELY(!block || block->stamp > arena->reusable_to))
         return NULL;
     tn_heap_carve(heap, block, size, &arena->spare);
     tn_arena_list(arena, block, is_large ? 0 : tn_class_of(bytes), is_large);
     return tn_arena_hand_out(arena, block, bytes, holder);
-}
-
-/* Whether a stream that reuses unmarked memory may free the live block with no marker. */
-TN_HOT bool tn_arena_batch_takes(const struct arena *arena, const struct block *block)
-{
-    return (ptrdiff_t)(arena->live_bytes - block->requested) >= arena->low_bytes &&
-           (block->size_class != 0 || arena->recent_count < arena->quick_limit);
 }
 
 TN_HOT void tn_arena_free_cached(struct arena *arena, struct block *block, uint64_t stamp)
@@ -267,11 +261,37 @@ TN_HOT bool tn_arena_batch_has_room(const struct arena *arena, const struct bloc
            arena->open_bytes + block->size <= TN_MOST_PARKED_BYTES;
 }
 
-/* The same for any other stream, which then parks the block. */
-TN_HOT bool tn_arena_can_park(const struct arena *arena, const struct block *block)
+/* Whether its stream has had the pool to itself for long enough to expect no other. */
+TN_HOT bool tn_arena_is_sole(const struct arena *arena)
 {
-    return arena->lane->may_park && block->size_class != 0 && tn_arena_batch_takes(arena, block) &&
-           tn_arena_batch_has_room(arena, block);
+    return !arena->is_shared && !arena->defers && arena->cautious_marks + arena->exact_marks == 0;
+}
+
+enum free_way { TN_FREE_AT_ONCE, TN_FREE_BY_PARKING, TN_FREE_AFTER_MARKER };
+
+/* For a live block of an arena that does not defer, whose lane has this pass and key. */
+TN_HOT enum free_way tn_arena_way_to_free(struct arena *arena, const struct block *block,
+                                          uint64_t pass, uintptr_t key)
+{
+    bool is_cached = block->size_class != 0;
+
+    if (TN_UNLIKELY((ptrdiff_t)(arena->live_bytes - block->requested) < arena->low_bytes ||
+                    (!is_cached && arena->recent_count >= arena->quick_limit)))
+        return TN_FREE_AFTER_MARKER;
+    if (tn_pass_reuses_unmarked(pass, key))
+        return TN_FREE_AT_ONCE;
+    if (TN_UNLIKELY(!arena->lane->may_batch))
+        return TN_FREE_AFTER_MARKER;
+    if (is_cached && (key == 0 || !tn_arena_is_sole(arena)))
+        return tn_arena_batch_has_room(arena, block) ? TN_FREE_BY_PARKING : TN_FREE_AFTER_MARKER;
+    if (key == 0)
+        arena->reusable_to = tn_min(arena->reusable_to, arena->lane->clock);
+    return TN_FREE_AT_ONCE;
+}
+
+TN_HOT bool tn_arena_lacks_barrier(const struct arena *arena)
+{
+    return arena->reusable_to != UINT64_MAX;
 }
 
 /* No parked block may have a later stamp. */
@@ -288,7 +308,7 @@ TN_HOT void tn_arena_park(struct arena *arena, struct block *block, uint64_t sta
     arena->open_bytes += block->size;
 }
 
-/* Caches the parked blocks that are ready by now. */
+/* After a marker: caches the parked blocks that are ready by now, and advances `reusable_to`. */
 void tn_arena_unpark(struct arena *arena);
 /* Takes a cached or parked block out of the address table. */
 void tn_arena_unlist_freed(struct arena *arena, const struct block *block);
@@ -322,12 +342,6 @@ size_t tn_arena_metadata(const struct arena *arena);
 void tn_arena_close_account(struct arena *arena);
 
 /* batches.c */
-
-/* Whether its stream has had the pool to itself for long enough to expect no other. */
-static inline bool tn_arena_is_sole(const struct arena *arena)
-{
-    return !arena->is_shared && !arena->defers && arena->cautious_marks + arena->exact_marks == 0;
-}
 
 /* After a change to what decides the length of the arena's batches. */
 void tn_arena_size_batches(struct arena *arena);

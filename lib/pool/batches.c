@@ -6,8 +6,10 @@
  * their peak by an eighth and an allowance. Steady churn then needs hardly any markers, and a
  * stream that frees everything leaves no more than the allowance without one.
  *
- * A stream that reuses nothing unmarked parks a few small blocks instead, where nobody takes them.
- * So does every stream with memory that the CPU can touch.
+ * A raw stream, which may die, has such batches only while it has the pool to itself. Otherwise it
+ * parks a few small blocks, where nobody takes them. So do the legacy stream, and every stream with
+ * memory that the CPU can touch. A large block that the legacy stream frees in a batch gets its
+ * marker when it is reused.
  */
 #include "lib/pool/pool.h"
 

@@ -96,14 +96,16 @@ TN_NOINLINE static void *take_after_tidying(struct lane *lane, uintptr_t key, ui
                                             const tarn_resource *stack, struct access access,
                                             size_t bytes, struct thread_slot *slot)
 {
-    bool is_open = bytes - 1 < TN_SMALL_MAX && can_pay(access.account, bytes);
+    bool is_small = bytes - 1 < TN_SMALL_MAX;
+    bool is_open = can_pay(access.account, bytes);
     void *ptr = NULL;
     uint64_t stamp;
 
-    if (is_open && access.arena->parked) {
+    if (is_open && ((is_small && access.arena->parked) || tn_arena_lacks_barrier(access.arena))) {
         bool defers = access.arena->defers;
 
-        if (access.arena->last_parked->stamp > tn_lane_covered(lane))
+        if (tn_arena_lacks_barrier(access.arena) ||
+            access.arena->last_parked->stamp > tn_lane_covered(lane))
             (void)tn_lane_end_batch(lane, &slot, &stamp);
         if (defers) {
             tn_lock_leave(&lane->lock, slot);
@@ -116,7 +118,7 @@ TN_NOINLINE static void *take_after_tidying(struct lane *lane, uintptr_t key, ui
             ptr = take(access, bytes);
         }
     }
-    if (is_open && !ptr && access.arena->spare && tn_arena_should_flush(access.arena)) {
+    if (is_open && is_small && !ptr && access.arena->spare && tn_arena_should_flush(access.arena)) {
         tn_arena_flush(access.arena, UINT64_MAX);
         ptr = take(access, bytes);
         if (ptr)
@@ -151,24 +153,26 @@ TN_HOT struct block **find_own(struct lane *lane, uintptr_t key, uint64_t pass,
 }
 
 /* At first, and when memory is short, each block that has to wait gets a marker of its own. */
-static bool can_park_until_finished(const struct arena *arena, const struct block *block)
+static enum free_way way_to_defer(const struct arena *arena, const struct block *block)
 {
-    return arena->cautious_marks + arena->exact_marks == 0 &&
-           (arena->lane->may_park || tn_lane_reuses_unmarked(arena->lane)) &&
-           tn_arena_batch_has_room(arena, block);
+    bool parks = arena->cautious_marks + arena->exact_marks == 0 &&
+                 (arena->lane->may_batch || tn_lane_reuses_unmarked(arena->lane)) &&
+                 tn_arena_batch_has_room(arena, block);
+
+    return parks ? TN_FREE_BY_PARKING : TN_FREE_AFTER_MARKER;
 }
 
-TN_HOT bool free_unmarked(struct lane *lane, struct access access, struct block **link)
+TN_HOT bool free_unmarked(struct lane *lane, uintptr_t key, uint64_t pass, struct access access,
+                          struct block **link)
 {
     struct arena *arena = access.arena;
-    bool parks = arena->defers || !tn_lane_reuses_unmarked(lane);
+    enum free_way way =
+        arena->defers ? way_to_defer(arena, *link) : tn_arena_way_to_free(arena, *link, pass, key);
 
-    if (!(arena->defers ? can_park_until_finished(arena, *link)
-          : parks       ? tn_arena_can_park(arena, *link)
-                        : tn_arena_batch_takes(arena, *link)))
+    if (way == TN_FREE_AFTER_MARKER)
         return false;
     tn_account_note_free(access.account, *link);
-    if (parks)
+    if (way == TN_FREE_BY_PARKING)
         tn_arena_park(arena, *link, ++lane->clock);
     else
         tn_arena_free(arena, link, ++lane->clock);
@@ -200,7 +204,7 @@ bool tn_locked_free(struct lane *lane, uintptr_t key, uint64_t pass, const tarn_
         stack = TN_PINNED_STACK;
         link = find_own(lane, key, pass, stack, ptr, &access);
     }
-    if (link && TN_UNLIKELY(!free_unmarked(lane, access, link))) {
+    if (link && TN_UNLIKELY(!free_unmarked(lane, key, pass, access, link))) {
         /* The marker comes first, so that no other stream sees a raw one's free without it. */
         if (!tn_lane_end_batch(lane, &slot, &stamp))
             pass = TN_NO_PASS;

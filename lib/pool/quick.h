@@ -57,20 +57,20 @@ TN_HOT void *tn_biased_alloc(struct lane *lane, uintptr_t key, uint64_t pass,
 }
 
 /* Leaves the lock. `account` is NULL for the pool itself. */
-TN_HOT bool tn_biased_free_in(struct lane *lane, bool parks, struct arena *arena,
+TN_HOT bool tn_biased_free_in(struct lane *lane, uintptr_t key, uint64_t pass, struct arena *arena,
                               struct account *account, const void *ptr, struct thread_slot *slot)
 {
     struct block **link =
         tn_arena_find(arena, ptr, account ? account->holder : TN_HELD_BY_APPLICATION);
+    enum free_way way = link ? tn_arena_way_to_free(arena, *link, pass, key) : TN_FREE_AFTER_MARKER;
 
-    if (TN_UNLIKELY(!link || !(parks ? tn_arena_can_park(arena, *link)
-                                     : tn_arena_batch_takes(arena, *link)))) {
+    if (TN_UNLIKELY(way == TN_FREE_AFTER_MARKER)) {
         tn_biased_leave(slot);
         return false;
     }
     tn_account_note_free(account, *link);
     lane->clock++;
-    if (parks) {
+    if (way == TN_FREE_BY_PARKING) {
         tn_arena_park(arena, *link, lane->clock);
     } else if ((*link)->size_class != 0) {
         tn_arena_free_cached(arena, *link, lane->clock);
@@ -87,14 +87,13 @@ TN_HOT bool tn_biased_free(struct lane *lane, uintptr_t key, uint64_t pass,
 {
     struct thread_slot *slot;
     struct tenant *tenant = tn_quick_enter(lane, key, pass, stack, &slot);
-    bool parks = !tn_pass_reuses_unmarked(pass, key);
 
     if (TN_UNLIKELY(!tenant))
         return false;
     if (TN_UNLIKELY(tenant->is_account))
-        return tn_biased_free_in(lane, parks, tn_account_arena((struct account *)tenant),
+        return tn_biased_free_in(lane, key, pass, tn_account_arena((struct account *)tenant),
                                  (struct account *)tenant, ptr, slot);
-    return tn_biased_free_in(lane, parks, (struct arena *)tenant, NULL, ptr, slot);
+    return tn_biased_free_in(lane, key, pass, (struct arena *)tenant, NULL, ptr, slot);
 }
 
 /*

@@ -5,11 +5,13 @@
 #define STEADY_FREES 16
 
 /* With the arena's lock. */
-static void *hand_over(const struct supply *supply, struct block *block)
+static void *hand_over(struct supply *supply, struct block *block)
 {
     const struct request *request = &supply->request;
     struct arena *arena = request->arena;
 
+    if (block->stamp > arena->reusable_to)
+        supply->barrier_behind = block->stamp;
     block = tn_heap_carve_at(request->heap, block, tn_round_up(block->start, request->alignment),
                              request->size, &arena->spare);
     if (!supply->holder)

@@ -8,12 +8,13 @@ struct supply {
     struct request request;
     size_t bytes;
     unsigned size_class;
-    tn_holder holder;    /* or 0, to set the block aside */
-    void *result;        /* the pointer, or the block that was set aside */
-    uint64_t awaited;    /* the waiting blocks up to this marker are worth waiting for */
-    size_t refused_size; /* asking for this much again is pointless */
-    size_t refused_at;   /* while the pool has this much reserved */
-    tarn_status refusal; /* the last shortage; its message is in `message` */
+    tn_holder holder;        /* or 0, to set the block aside */
+    void *result;            /* the pointer, or the block that was set aside */
+    uint64_t barrier_behind; /* the result needs a marker that covers this stamp, unless it is 0 */
+    uint64_t awaited;        /* the waiting blocks up to this marker are worth waiting for */
+    size_t refused_size;     /* asking for this much again is pointless */
+    size_t refused_at;       /* while the pool has this much reserved */
+    tarn_status refusal;     /* the last shortage; its message is in `message` */
     struct error message;
 };
 

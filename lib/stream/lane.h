@@ -10,8 +10,7 @@
  *  - A raw stream may be destroyed at any moment, so nobody but the thread that passed the handle
  *    in ever uses that handle, and each call asks for its id too.
  *
- * On a raw stream and on the legacy one, a freed block is not reused before its marker has been
- * recorded: see tn_lane_reuses_unmarked.
+ * A raw stream and the legacy one need more markers than that: see tn_pass_reuses_unmarked.
  *
  * A call that names a stream blocks while that stream's launch queue is full, even a query. So none
  * is made under a lane's lock, and other streams ask only the markers.
@@ -95,7 +94,7 @@ struct lane {
     size_t capture_scopes; /* while there are any, the application's promise is set aside */
     size_t holds;          /* by tarn itself: contexts, and the default stream's for good */
     bool owns_stream;      /* tn_lane_create_stream made it, and it is not destroyed yet */
-    bool may_park;         /* it has earned open batches, although it reuses nothing unmarked */
+    bool may_batch;        /* a raw or legacy stream has freed enough to earn open batches */
     bool is_watched;       /* a block was declared as used on it, so no other stream inherits it */
     bool is_idle;          /* of no stream, and in no table */
     bool has_ended;        /* tarn destroyed a watched stream: the clock is past all its work */
@@ -173,10 +172,10 @@ static inline bool tn_lane_is_alive(const struct lane *lane)
 }
 
 /*
- * Whether a freed block may be reused before a marker covers it. A raw stream's must not merge with
- * other memory, which the stream's death would strand. The legacy stream orders all blocking
- * streams only where something is queued on it, so there the marker is the barrier that
- * cudaFreeAsync is.
+ * Whether a freed block may always be reused before a marker covers it. A raw stream's death
+ * strands what has none. The legacy stream orders all blocking streams only where something is
+ * queued on it, so there a marker between the free and the reuse is the barrier that cudaFreeAsync
+ * is.
  */
 TN_HOT bool tn_pass_reuses_unmarked(uint64_t pass, uintptr_t key)
 {

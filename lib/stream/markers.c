@@ -15,11 +15,11 @@
  * A raw stream that dies strands its open batch until the whole device is waited for. So only a
  * stream that has freed many blocks may have one, and only so many streams at a time.
  */
-#define MARKS_TO_PARK 256
-#define MOST_PARKING_STREAMS 64
+#define MARKS_TO_BATCH 256
+#define MOST_BATCHING_STREAMS 64
 
 static _Atomic uint64_t last_serial;
-static atomic_size_t parking_streams;
+static atomic_size_t batching_streams;
 
 static const struct backend_streams *streams_of(const struct lane *lane)
 {
@@ -201,19 +201,19 @@ tarn_status tn_lanes_take_event(struct device *device, tn_event *out)
 
 static void count_mark(struct lane *lane)
 {
-    if (++lane->marks % MARKS_TO_PARK != 0 || lane->may_park || tn_lane_reuses_unmarked(lane))
+    if (++lane->marks % MARKS_TO_BATCH != 0 || lane->may_batch || tn_lane_reuses_unmarked(lane))
         return;
-    lane->may_park = tn_stream_is_legacy(lane->stream) ||
-                     atomic_fetch_add(&parking_streams, 1) < MOST_PARKING_STREAMS;
-    if (!lane->may_park)
-        atomic_fetch_sub(&parking_streams, 1);
+    lane->may_batch = tn_stream_is_legacy(lane->stream) ||
+                      atomic_fetch_add(&batching_streams, 1) < MOST_BATCHING_STREAMS;
+    if (!lane->may_batch)
+        atomic_fetch_sub(&batching_streams, 1);
 }
 
 void tn_lane_forget_marks(struct lane *lane)
 {
-    if (lane->may_park && !tn_stream_is_legacy(lane->stream))
-        atomic_fetch_sub(&parking_streams, 1);
-    lane->may_park = false;
+    if (lane->may_batch && !tn_stream_is_legacy(lane->stream))
+        atomic_fetch_sub(&batching_streams, 1);
+    lane->may_batch = false;
     lane->marks = 0;
 }
 

@@ -189,7 +189,8 @@ static void push(struct stack *stack, struct layer layer, const char *text)
 {
     tarn_resource_info info = info_of(layer.resource);
     bool only_counts = strcmp(info.name, "limit") == 0 || strcmp(info.name, "oom") == 0 ||
-                       strcmp(info.name, "custom") == 0;
+                       strcmp(info.name, "custom") == 0 ||
+                       (strcmp(info.name, "leaks") == 0 && !strstr(stack->text, "leaks"));
     char below[sizeof stack->text - TEXT_LENGTH];
 
     (void)snprintf(below, sizeof below, "%s%.200s", stack->top ? "," : "", stack->text);

@@ -60,8 +60,8 @@ TEST_EACH(a_warm_pool_records_few_events_and_asks_nothing_of_an_attached_stream,
     pool = resource_new("pool");
     stream = any_stream_open(row);
     EXPECT_OK(tarn_set_current_resource(pool, NULL));
-    /* Where unmarked memory is not reused, each large block has its own marker. */
-    expect_few_events(pool, stream, row == ON_CONTEXT || row == ON_ATTACHED ? 20 : 1000);
+    /* On the legacy stream each reuse of the large block needs a barrier. */
+    expect_few_events(pool, stream, row == ON_LEGACY ? 1000 : 20);
     if (row != ON_PER_THREAD) {
         EXPECT_OK(tarn_stream_attach(test_device, stream.handle));
         EXPECT_SIZE(expect_few_events(pool, stream, 20), <, 60);

@@ -19,6 +19,13 @@ static void warm_up(tarn_resource *resource, tarn_stream stream)
         give(resource, take(resource, SMALL, stream), stream);
 }
 
+/* Until the pool expects no other stream, and large blocks are freed in batches too. */
+static void become_sole(tarn_resource *resource, tarn_stream stream)
+{
+    for (int i = 0; i < 1100; i++)
+        give(resource, take(resource, 2 * MIB, stream), stream);
+}
+
 TEST_EACH(a_contexts_stream_is_captured_with_no_scope, COUNT(stacks), stack_label)
 {
     struct any_stream stream;
@@ -117,39 +124,114 @@ TEST(a_contexts_stream_that_is_still_attached_goes_to_no_other_context)
 }
 
 /* Both blocking streams are ordered only by what is queued on the legacy one between their uses. */
+static void expect_legacy_barrier(tarn_resource *resource, size_t bytes, size_t alignment)
+{
+    struct block first;
+    struct block next = {.bytes = bytes};
+    tarn_stream blocking[2];
+    struct gate *gate;
+
+    for (size_t i = 0; i < COUNT(blocking); i++)
+        CU(StreamCreate, &blocking[i], CU_BLOCKING);
+    warm_up(resource, NULL);
+    first = take(resource, bytes + alignment, NULL);
+    gate = gate_close_with_kernel(blocking[0]);
+    fill(first, 1, blocking[0]);
+    give(resource, first, NULL);
+    for (int tries = 0;; tries++) {
+        EXPECT_OK(tarn_resource_alloc(resource, bytes, alignment, NULL, &next.ptr));
+        if (overlap(next, first))
+            break;
+        EXPECT(tries < 100);
+        give(resource, next, NULL);
+    }
+    fill(next, 2, blocking[1]);
+    gate_open(gate);
+    device_finish();
+    expect_filled(next, 2, blocking[1]);
+    give(resource, next, NULL);
+    for (size_t i = 0; i < COUNT(blocking); i++)
+        stream_delete(blocking[i]);
+}
+
 TEST_EACH(the_legacy_stream_orders_a_free_before_the_next_use, COUNT(stacks), stack_label)
 {
     static const size_t sizes[] = {256, SMALL, MIB, 3 * MIB};
     tarn_resource *resource;
-    tarn_stream blocking[2];
 
     require_gpu();
     resource = resource_new(stacks[row]);
-    for (size_t i = 0; i < COUNT(blocking); i++)
-        CU(StreamCreate, &blocking[i], CU_BLOCKING);
-    for (size_t i = 0; i < COUNT(sizes); i++) {
-        struct block first;
-        struct block next;
-        struct gate *gate;
-
-        warm_up(resource, NULL);
-        first = take(resource, sizes[i], NULL);
-        gate = gate_close_with_kernel(blocking[0]);
-        fill(first, 1, blocking[0]);
-        give(resource, first, NULL);
-        for (int tries = 0; !overlap(next = take(resource, sizes[i], NULL), first); tries++) {
-            EXPECT(tries < 100);
-            give(resource, next, NULL);
-        }
-        fill(next, 2, blocking[1]);
-        gate_open(gate);
-        device_finish();
-        expect_filled(next, 2, blocking[1]);
-        give(resource, next, NULL);
+    for (int round = 0; round < 2; round++) {
+        for (size_t i = 0; i < COUNT(sizes); i++)
+            expect_legacy_barrier(resource, sizes[i], 0);
+        expect_legacy_barrier(resource, 3 * MIB, 4 * KIB); /* which takes the slow path */
+        become_sole(resource, NULL);
     }
-    for (size_t i = 0; i < COUNT(blocking); i++)
-        stream_delete(blocking[i]);
     tarn_resource_unref(resource);
+}
+
+TEST(a_run_of_large_frees_on_the_legacy_stream_shares_one_barrier)
+{
+    struct block blocks[8];
+    tarn_resource *pool;
+    size_t records = 0;
+
+    require_sim();
+    pool = resource_new("pool");
+    become_sole(pool, NULL);
+    for (int round = 0; round < 110; round++) {
+        records = round == 10 ? sim->calls("cuEventRecord") : records;
+        for (size_t i = 0; i < COUNT(blocks); i++)
+            blocks[i] = take(pool, 2 * MIB, NULL);
+        for (size_t i = 0; i < COUNT(blocks); i++)
+            give(pool, blocks[i], NULL);
+    }
+    EXPECT_SIZE(sim->calls("cuEventRecord") - records, <=, 110);
+    tarn_resource_unref(pool);
+}
+
+TEST_EACH(a_stream_that_had_the_pool_to_itself_strands_only_its_last_frees, 2, stack_label)
+{
+    struct block blocks[64];
+    struct block others[COUNT(blocks)];
+    tarn_resource *pool;
+    tarn_stream stream;
+    struct gate *gate;
+    size_t reserved;
+
+    require_gpu();
+    pool = resource_new(stacks[row]);
+    stream = stream_new();
+    become_sole(pool, stream);
+    for (size_t i = 0; i < COUNT(blocks); i++)
+        blocks[i] = take(pool, i % 2 ? 8 * MIB : SMALL, stream);
+    for (size_t i = 2; i < COUNT(blocks); i++)
+        give(pool, blocks[i], stream);
+    stream_finish(stream);
+    gate = gate_close_with_kernel(stream);
+    for (size_t i = 0; i < 2; i++) {
+        fill(blocks[i], 1, stream);
+        give(pool, blocks[i], stream);
+    }
+    stream_delete(stream);
+    reserved = stats_of(pool).reserved_bytes;
+    EXPECT_SIZE(stats_of(pool).unfinished_bytes, >, 0);
+    EXPECT_SIZE(stats_of(pool).unfinished_bytes, <=, 40 * MIB);
+
+    stream = stream_new();
+    for (size_t i = 0; i < COUNT(others); i++)
+        fill(others[i] = take(pool, blocks[i].bytes, stream), 2, stream);
+    EXPECT_SIZE(stats_of(pool).reserved_bytes, <=, reserved + 64 * MIB);
+    gate_open(gate);
+    device_finish();
+    for (size_t i = 0; i < COUNT(others); i++) {
+        expect_filled(others[i], 2, stream);
+        give(pool, others[i], stream);
+    }
+    EXPECT_OK(tarn_resource_trim(pool, 0));
+    EXPECT_SIZE(stats_of(pool).reserved_bytes, ==, 0);
+    stream_delete(stream);
+    tarn_resource_unref(pool);
 }
 
 TEST_EACH(the_open_batch_of_a_dead_stream_is_small_and_goes_to_nobody, 2, stack_label)
