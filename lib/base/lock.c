@@ -14,6 +14,7 @@
 
 /* How long a thread stays away from a lock that is taken, before it sleeps on it. */
 #define SHORTEST_BACKOFF_NS 250
+#define CROWDED_BACKOFF_NS 16000
 #define LONGEST_BACKOFF_NS 32000
 
 static struct thread_slot nobody;
@@ -44,6 +45,7 @@ void tn_lock_init(struct biased_lock *lock)
     atomic_init(&lock->biased_to, &nobody);
     lock->last_thread = 0;
     lock->streak = 0;
+    lock->is_crowded = false;
     pthread_mutex_init(&lock->mutex, NULL);
 }
 
@@ -99,9 +101,9 @@ static uint64_t now_ns(void)
 /*
  * The lock is held for nanoseconds, and each change of hands moves an arena between processors'
  * caches, which takes far longer. So a thread that keeps colliding stays away for longer each time,
- * and the threads of one stream get their work done in runs.
+ * and the threads of one stream get their work done in runs. Returns whether it has come to that.
  */
-TN_NOINLINE static void take_after_collision(pthread_mutex_t *mutex)
+TN_NOINLINE static bool take_after_collision(pthread_mutex_t *mutex)
 {
     static _Thread_local uint64_t backoff_ns;
     static _Thread_local uint64_t returned_at;
@@ -115,9 +117,10 @@ TN_NOINLINE static void take_after_collision(pthread_mutex_t *mutex)
         while (now < returned_at)
             now = now_ns();
         if (pthread_mutex_trylock(mutex) == 0)
-            return;
+            return backoff_ns >= CROWDED_BACKOFF_NS;
     }
     pthread_mutex_lock(mutex);
+    return backoff_ns >= CROWDED_BACKOFF_NS;
 }
 
 void tn_lock(struct biased_lock *lock)
@@ -125,8 +128,8 @@ void tn_lock(struct biased_lock *lock)
     uintptr_t self = tn_thread_self();
     struct thread_slot *biased_to;
 
-    if (TN_UNLIKELY(pthread_mutex_trylock(&lock->mutex) != 0))
-        take_after_collision(&lock->mutex);
+    if (TN_UNLIKELY(pthread_mutex_trylock(&lock->mutex) != 0) && take_after_collision(&lock->mutex))
+        lock->is_crowded = true;
     tn_leaf_taken(&lock->mutex);
     biased_to = atomic_load_explicit(&lock->biased_to, memory_order_relaxed);
     if (biased_to->thread == self) {

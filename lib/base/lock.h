@@ -31,6 +31,7 @@ struct biased_lock {
     _Atomic(struct thread_slot *) biased_to; /* never NULL */
     uintptr_t last_thread;
     unsigned streak;
+    bool is_crowded; /* threads have kept colliding on it; a holder may clear this */
     pthread_mutex_t mutex;
 };
 

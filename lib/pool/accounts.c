@@ -30,7 +30,7 @@ static void open_account(struct arena *arena, tarn_resource *stack)
 
 void tn_pool_draw_credit(tarn_resource *stack, tarn_stream stream, size_t bytes)
 {
-    struct lane *lane = tn_lane_guess(stack->device, tn_lane_key(stack->device, stream));
+    struct lane *lane = tn_pool_guess_lane(stack, tn_lane_key(stack->device, stream));
     struct arena *arena;
     struct thread_slot *slot;
 

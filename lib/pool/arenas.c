@@ -227,6 +227,8 @@ tarn_status tn_place_open(struct pool *pool, tarn_stream stream, struct place *p
 
     *place = (struct place){0};
     status = tn_lane_open(device, stream, &place->lane);
+    if (status == TARN_OK)
+        place->lane = tn_lane_open_for_thread(place->lane);
     if (status != TARN_ERR_UNSUPPORTED)
         return status;
     TN_TRY(tn_graph_of(device, stream, &place->graph));

@@ -1,5 +1,6 @@
 /* Frees that the fast path has declined: across streams, in a capture, or on a new stream. */
 #include "lib/pool/pool.h"
+#include "lib/pool/quick.h"
 
 struct freeing {
     struct pool *pool;
@@ -89,17 +90,35 @@ static tarn_status free_after_waiting(const struct freeing *freeing, tarn_stream
     return free_behind(freeing, NULL, 0);
 }
 
+/* The side lanes of the legacy stream need no marker between them. */
+static bool is_on_other_side(const struct pool *pool, struct lane *owner, tarn_stream stream)
+{
+    struct lane *own = tn_stream_is_legacy(stream) ? tn_pool_guess_lane(&pool->resource, 0) : NULL;
+
+    return own && tn_lanes_are_siblings(own, owner);
+}
+
 tarn_status tn_pool_free_slowly(struct pool *pool, void *ptr, tarn_stream stream, tn_holder holder)
 {
     const struct freeing freeing = {pool, ptr, holder};
+    const struct arena *owner;
     tarn_status status;
     bool held_reference;
 
     pthread_mutex_lock(&pool->mutex);
+    owner = tn_pool_owner_of(pool, ptr);
+    if (owner && is_on_other_side(pool, owner->lane, stream)) {
+        struct lane *lane = owner->lane;
+
+        pthread_mutex_unlock(&pool->mutex);
+        if (tn_locked_free(lane, 0, tn_lane_ask(lane, stream), &pool->resource, ptr, holder))
+            return TARN_OK;
+        pthread_mutex_lock(&pool->mutex);
+    }
     if (!pool->resource.device->backend->streams)
         status = free_behind(&freeing, NULL, 0);
     else
-        status = tn_pool_owner_of(pool, ptr) ? free_in_order(&freeing, stream) : TN_NOT_HELD;
+        status = owner ? free_in_order(&freeing, stream) : TN_NOT_HELD;
     if (status == TARN_ERR_OUT_OF_MEMORY)
         status = free_after_waiting(&freeing, stream);
     held_reference = status == TARN_OK && pool->counts_blocks;

@@ -10,11 +10,18 @@
 /* One before it asks, one before it waits, and two for blocks that those waits set free. */
 #define TRIM_ROUNDS 4
 
+struct lane *tn_pool_guess_lane(const tarn_resource *resource, uintptr_t key)
+{
+    struct lane *lane = tn_lane_guess(resource->device, key);
+
+    return lane ? tn_lane_for_thread(lane) : NULL;
+}
+
 static tarn_status pool_alloc(tarn_resource *resource, size_t bytes, size_t alignment,
                               tarn_stream stream, void **out, tn_holder holder)
 {
     uintptr_t key = tn_lane_key(resource->device, stream);
-    struct lane *lane = alignment == TN_UNIT ? tn_lane_guess(resource->device, key) : NULL;
+    struct lane *lane = alignment == TN_UNIT ? tn_pool_guess_lane(resource, key) : NULL;
 
     if (lane && (*out = tn_locked_alloc(lane, key, tn_lane_ask(lane, stream), resource, bytes,
                                         holder)) != NULL)
@@ -27,7 +34,7 @@ static tarn_status pool_free(tarn_resource *resource, void *ptr, tarn_stream str
 {
     struct pool *pool = (struct pool *)resource;
     uintptr_t key = tn_lane_key(resource->device, stream);
-    struct lane *lane = tn_lane_guess(resource->device, key);
+    struct lane *lane = tn_pool_guess_lane(resource, key);
 
     if (lane && tn_locked_free(lane, key, tn_lane_ask(lane, stream), resource, ptr, holder))
         return TARN_OK;
@@ -151,7 +158,7 @@ static struct tenant **current_of(struct lane *lane, bool is_pinned)
 void tn_pool_make_current(tarn_resource *resource, bool is_pinned, tarn_stream stream)
 {
     uintptr_t key = tn_lane_key(resource->device, stream);
-    struct lane *lane = tn_lane_guess(resource->device, key);
+    struct lane *lane = tn_pool_guess_lane(resource, key);
 
     if (!lane)
         return;

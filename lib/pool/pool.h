@@ -159,6 +159,8 @@ tarn_status tn_pool_open(const struct pool_plan *plan, struct pool **out);
 /* Reserves the initial size. Destroys the pool if that fails, or if `status` is a failure. */
 tarn_status tn_pool_start(struct pool *pool, size_t initial_bytes, tarn_status status,
                           tarn_resource **out);
+/* Where this thread's arena for the key's stream would be, or NULL. */
+struct lane *tn_pool_guess_lane(const tarn_resource *resource, uintptr_t key);
 tarn_status tn_pool_check_max_option(const struct option_value *max);
 
 /* call.c */

@@ -135,6 +135,12 @@ void *tn_locked_alloc(struct lane *lane, uintptr_t key, uint64_t pass, const tar
     struct access access = {.holder = holder};
     void *ptr = NULL;
 
+    if (TN_UNLIKELY(lane->lock.is_crowded) && lane == tn_lane_home(lane)->default_lane) {
+        lane->lock.is_crowded = false;
+        tn_lock_leave(&lane->lock, slot);
+        tn_lane_add_side(lane);
+        return NULL;
+    }
     if (admit(lane, key, pass, stack, &access) && (ptr = take(access, bytes)) == NULL)
         return take_after_tidying(lane, key, pass, stack, access, bytes, slot);
     tn_lock_leave(&lane->lock, slot);

@@ -110,7 +110,7 @@ TN_HOT void *tn_quick_alloc(struct lane *lane, uintptr_t key, const tarn_resourc
                             size_t bytes)
 {
     return tn_lane_pass(lane) == TN_LANE_PROMISED
-               ? tn_biased_alloc(lane, key, TN_LANE_PROMISED, stack, bytes)
+               ? tn_biased_alloc(tn_lane_for_thread(lane), key, TN_LANE_PROMISED, stack, bytes)
                : NULL;
 }
 
@@ -118,7 +118,7 @@ TN_HOT bool tn_quick_free(struct lane *lane, uintptr_t key, const tarn_resource 
                           const void *ptr)
 {
     return tn_lane_pass(lane) == TN_LANE_PROMISED &&
-           tn_biased_free(lane, key, TN_LANE_PROMISED, stack, ptr);
+           tn_biased_free(tn_lane_for_thread(lane), key, TN_LANE_PROMISED, stack, ptr);
 }
 
 /* Its second, on any stream. */
@@ -126,8 +126,10 @@ TN_HOT void *tn_checked_alloc(struct lane *lane, uintptr_t key, tarn_stream stre
                               const tarn_resource *stack, size_t bytes)
 {
     uint64_t pass = tn_lane_ask(lane, stream);
-    void *ptr = tn_biased_alloc(lane, key, pass, stack, bytes);
+    void *ptr;
 
+    lane = tn_lane_for_thread(lane);
+    ptr = tn_biased_alloc(lane, key, pass, stack, bytes);
     return TN_LIKELY(ptr) ? ptr
                           : tn_locked_alloc(lane, key, pass, stack, bytes, TN_HELD_BY_APPLICATION);
 }
@@ -137,6 +139,7 @@ TN_HOT bool tn_checked_free(struct lane *lane, uintptr_t key, tarn_stream stream
 {
     uint64_t pass = tn_lane_ask(lane, stream);
 
+    lane = tn_lane_for_thread(lane);
     return TN_LIKELY(tn_biased_free(lane, key, pass, stack, ptr)) ||
            tn_locked_free(lane, key, pass, stack, ptr, TN_HELD_BY_APPLICATION);
 }

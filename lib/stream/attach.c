@@ -20,7 +20,7 @@ static void update_pass(struct lane *lane)
         pass = TN_LANE_PROMISED;
     else if (tn_lane_is_attached(lane))
         pass = TN_LANE_ALIVE;
-    atomic_store(&lane->pass, pass);
+    tn_lane_set_pass(lane, pass);
 }
 
 /* On success the attachment owns the reference to the lane. */

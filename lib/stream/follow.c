@@ -98,10 +98,19 @@ void tn_lane_read_for_event(struct lane *lane, struct readings *out)
     tn_lane_read(lane, out);
 }
 
+static struct lane *main_lane_of(struct lane *lane)
+{
+    struct lane *found = tn_lane_is(lane, 0) ? tn_lane_guess(tn_lane_home(lane), 0) : NULL;
+
+    return found ? found : lane;
+}
+
 void tn_lane_follow(struct lane *lane, const struct readings *readings)
 {
-    struct thread_slot *slot = tn_lock_enter(&lane->lock);
+    struct thread_slot *slot;
 
+    lane = main_lane_of(lane);
+    slot = tn_lock_enter(&lane->lock);
     if (lane->followed.count == lane->followed.capacity)
         drop_finished(&lane->followed);
     for (size_t i = 0; i < readings->count; i++)
@@ -110,7 +119,7 @@ void tn_lane_follow(struct lane *lane, const struct readings *readings)
     tn_lock_leave(&lane->lock, slot);
 }
 
-uint64_t tn_lane_followed(struct lane *lane, const struct lane *leader)
+static uint64_t reading_of(struct lane *lane, const struct lane *leader)
 {
     struct thread_slot *slot = tn_lock_enter(&lane->lock);
     size_t at = position_of(&lane->followed, leader);
@@ -119,6 +128,19 @@ uint64_t tn_lane_followed(struct lane *lane, const struct lane *leader)
 
     tn_lock_leave(&lane->lock, slot);
     return tn_max(stamp, tn_lane_finished(leader));
+}
+
+uint64_t tn_lane_followed(struct lane *lane, struct lane *leader)
+{
+    struct thread_slot *slot;
+    uint64_t covered;
+
+    if (!tn_lanes_are_siblings(lane, leader))
+        return reading_of(main_lane_of(lane), leader);
+    slot = tn_lock_enter(&leader->lock);
+    covered = tn_lane_covered(leader);
+    tn_lock_leave(&leader->lock, slot);
+    return covered;
 }
 
 void tn_readings_note_finished(const struct readings *readings)

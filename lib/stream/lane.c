@@ -90,8 +90,6 @@ static struct lane *make(struct device *home, uintptr_t key, tarn_stream stream,
     lane->holds = key == 0;
     lane->refs = 1 + lane->holds;
     tn_unlock(&lane->lock);
-    if (key == 0)
-        atomic_store(&home->default_lane, lane);
     return lane;
 }
 
@@ -154,6 +152,8 @@ static tarn_status adopt(struct device *device, tarn_stream stream, uint64_t id,
             return TARN_OK;
     }
     *out = make(home, key, stream, id);
+    if (key == 0)
+        atomic_store(&home->default_lane, *out);
     return *out ? TARN_OK : tn_fail_metadata();
 }
 
@@ -195,6 +195,47 @@ void tn_lane_ref(struct lane *lane)
     tn_lock(&lane->lock);
     lane->refs++;
     tn_unlock(&lane->lock);
+}
+
+struct lane *tn_lane_open_for_thread(struct lane *lane)
+{
+    struct lane *side = tn_lane_for_thread(lane);
+
+    if (side == lane || !confirm(side, 0, 0))
+        return lane;
+    tn_lane_close(lane);
+    return side;
+}
+
+void tn_lane_add_side(struct lane *lane)
+{
+    struct device *home = tn_lane_home(lane);
+    struct lane *side = NULL;
+
+    pthread_mutex_lock(table_mutex(home));
+    if (lane == home->default_lane && !lane->sides)
+        lane->sides = calloc(1, sizeof(struct side_lanes));
+    if (lane == home->default_lane && lane->sides && !*tn_side_of_thread(lane->sides))
+        side = make(home, 0, NULL, 0);
+    if (side) {
+        tn_lock(&lane->lock);
+        atomic_store(&side->pass, tn_lane_pass(lane));
+        atomic_store(tn_side_of_thread(lane->sides), side);
+        tn_unlock(&lane->lock);
+    }
+    pthread_mutex_unlock(table_mutex(home));
+    if (side)
+        tn_lane_close(side);
+}
+
+void tn_lane_set_pass(struct lane *lane, uint64_t pass)
+{
+    struct side_lanes *sides = lane->sides;
+
+    atomic_store(&lane->pass, pass);
+    for (size_t i = 0; sides && i < TN_COUNT(sides->lanes); i++)
+        if (sides->lanes[i])
+            atomic_store(&atomic_load(&sides->lanes[i])->pass, pass);
 }
 
 struct lane *tn_lane_find(bool deferred, uintptr_t key)
@@ -260,7 +301,10 @@ void tn_lane_remove_tenant(struct lane *lane, const struct tenant *tenant)
 static void retire(struct lane *lane)
 {
     bool is_default = tn_lane_is(lane, 0);
+    struct side_lanes *sides = lane->sides;
 
+    for (size_t i = 0; sides && i < TN_COUNT(sides->lanes); i++)
+        sides->lanes[i] = NULL;
     forget_order(lane);
     if (lane->owns_stream)
         tn_lane_home(lane)->backend->streams->destroy(tn_lane_home(lane), lane->stream);

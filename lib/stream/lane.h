@@ -18,7 +18,11 @@
  * Lanes are found by handle. When the driver gives a dead stream's handle to a new one, which
  * shows as a new id, the new stream inherits the lane only if the old one's work has finished.
  *
- * Those lanes are recycled but never freed, so a thread may lock one that it found without a
+ * Threads that keep colliding on the legacy stream's lane each get a side lane for their
+ * allocations. That is another stream to the rest of tarn, except that all lanes of the legacy
+ * stream wait for each other's markers, and share the main one's promise and readings.
+ *
+ * Lanes are recycled but never freed, so a thread may lock one that it found without a
  * reference, and then check its key. Their clocks never go back, so an old stamp stays a finished
  * one.
  */
@@ -29,6 +33,7 @@
 #include "lib/base/lock.h"
 
 #define TN_LANE_TABLE_BITS 12
+#define TN_SIDE_LANE_BITS 6
 
 /* What a call must find out before it uses a lane. Any other value is a raw stream's id. */
 #define TN_LANE_PROMISED UINT64_C(0)      /* nothing */
@@ -68,12 +73,18 @@ struct readings {
     size_t capacity;
 };
 
+/* By a hash of the thread. */
+struct side_lanes {
+    _Atomic(struct lane *) lanes[1 << TN_SIDE_LANE_BITS];
+};
+
 struct lane {
     /* Other streams' lookups read this line, so nothing busy lives here. */
     TN_CACHE_ALIGNED atomic_uintptr_t key;
     _Atomic(struct lane *) chain;
     _Atomic(struct device *) home;
-    _Atomic uint64_t pass; /* what tn_lane_ask must give */
+    _Atomic uint64_t pass;              /* what tn_lane_ask must give */
+    _Atomic(struct side_lanes *) sides; /* or NULL; never freed */
 
     /* The lock guards everything below, and changes to key, home and pass. */
     TN_CACHE_ALIGNED struct tenant *current; /* of the registry's resource, if that has one here */
@@ -161,6 +172,30 @@ TN_HOT struct lane *tn_lane_guess(const struct device *device, uintptr_t key)
     return tn_lane_lookup(device->backend->streams != NULL, key);
 }
 
+TN_HOT _Atomic(struct lane *) *tn_side_of_thread(struct side_lanes *sides)
+{
+    return &sides->lanes[tn_hash(tn_thread_self()) >> (64 - TN_SIDE_LANE_BITS)];
+}
+
+/* Where this thread allocates on the lane's stream. It is a guess if `lane` is one. */
+TN_HOT struct lane *tn_lane_for_thread(struct lane *lane)
+{
+    struct side_lanes *sides = atomic_load_explicit(&lane->sides, memory_order_acquire);
+    struct lane *side;
+
+    if (TN_LIKELY(!sides))
+        return lane;
+    side = atomic_load_explicit(tn_side_of_thread(sides), memory_order_acquire);
+    return side ? side : lane;
+}
+
+/* Whether these are two lanes of one legacy stream. */
+static inline bool tn_lanes_are_siblings(const struct lane *lane, const struct lane *other)
+{
+    return lane != other && tn_lane_is(lane, 0) && tn_lane_is(other, 0) &&
+           tn_lane_home(lane) == tn_lane_home(other);
+}
+
 static inline bool tn_lane_is_attached(const struct lane *lane)
 {
     return lane->attaches + lane->holds > 0;
@@ -234,6 +269,12 @@ tarn_status tn_lane_open(struct device *device, tarn_stream stream, struct lane 
 /* The same for a stream that is being captured, which will not say who it is. */
 tarn_status tn_lane_open_captured(struct device *device, tarn_stream stream, struct lane **out);
 void tn_lane_ref(struct lane *lane);
+/* Trades a reference to the lane for one to tn_lane_for_thread's. */
+struct lane *tn_lane_open_for_thread(struct lane *lane);
+/* Gives this thread a side lane if `lane` is a legacy stream's main one, and memory allows. */
+void tn_lane_add_side(struct lane *lane);
+/* With the lane's lock, for its side lanes too. */
+void tn_lane_set_pass(struct lane *lane, uint64_t pass);
 /* The lane if there is one, with a reference and no driver call. */
 struct lane *tn_lane_find(bool deferred, uintptr_t key);
 /*
@@ -348,7 +389,7 @@ void tn_streams_forget(const struct device *device);
 /* The host has seen such an event finish. */
 void tn_readings_note_finished(const struct readings *readings);
 /* The last of the leader's stamps that has finished, or that the lane's stream waits for. */
-uint64_t tn_lane_followed(struct lane *lane, const struct lane *leader);
+uint64_t tn_lane_followed(struct lane *lane, struct lane *leader);
 
 /* order.c: with no lock held */
 

@@ -155,7 +155,9 @@ void run_under_compute_sanitizer(const char *print_limit, char *output, size_t s
 bool in_fresh_process(const char *setting, ...)
 {
     const char *arguments[MOST_SETTINGS + 5] = {"env"};
+    static char output[MESSAGE_LENGTH];
     char program[64];
+    char *reason;
     size_t count = 1;
     va_list settings;
     int status;
@@ -174,6 +176,9 @@ bool in_fresh_process(const char *setting, ...)
     status = spawn_and_wait(arguments, scratch_path("fresh-process.out"));
     if (status != 0)
         fail_with_output(status, scratch_path("fresh-process.out"));
+    read_text(scratch_path("fresh-process.out"), output, sizeof output);
+    if ((reason = strstr(output, " # SKIP ")) != NULL)
+        skip(strtok(reason + strlen(" # SKIP "), "\n"));
     return false;
 }
 

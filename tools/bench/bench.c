@@ -3,6 +3,9 @@
 #include "tools/bench/work.h"
 #include "tools/commands.h"
 
+/* A contender whose pass takes this long gets no second round. */
+#define LONG_PASS_NS 1e8
+
 static const char description[] =
     "Times tarn's resources beside other allocators, and compares what they reserve. Each LOG is\n"
     "replayed on one stream; the default is the six traces that come with tarn.\n"
@@ -81,16 +84,30 @@ static int account(int status, const struct contender *contender, const char *wo
                     contender->allocator->name, workload, error);
 }
 
+/*
+ * A shared machine's speed changes from one moment to the next, so the contenders take turns, and
+ * each keeps its best round.
+ */
 static int run_row(const struct bench *bench, struct row *row)
 {
     int status = EXIT_FINE;
 
     row->results = cli_calloc(bench->contender_count, sizeof *row->results);
-    for (size_t i = 0; i < bench->contender_count && status != EXIT_BAD_INPUT; i++) {
-        const struct contender *contender = &bench->contenders[i];
-        tarn_status opened = measure(contender, &row->workload, &row->results[i]);
+    for (size_t turn = 0; turn < ROUNDS * bench->contender_count; turn++) {
+        const struct contender *contender = &bench->contenders[turn % bench->contender_count];
+        struct result *best = &row->results[turn % bench->contender_count];
+        bool is_first = turn < bench->contender_count;
+        struct result result;
+        tarn_status opened;
 
-        status = account(status, contender, row->workload.name, opened, row->results[i].error);
+        if (!is_first && (best->ns == 0 || best->ns * (double)best->steps > LONG_PASS_NS))
+            continue;
+        opened = measure(contender, &row->workload, &result);
+        status = account(status, contender, row->workload.name, opened, result.error);
+        if (is_first || result.ns < best->ns)
+            *best = result;
+        if (status == EXIT_BAD_INPUT)
+            break;
     }
     return status;
 }

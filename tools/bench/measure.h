@@ -4,7 +4,7 @@
 
 #include "tools/bench/contender.h"
 
-enum { ERROR_LENGTH = 512 };
+enum { ERROR_LENGTH = 512, ROUNDS = 3 };
 
 /* A figure that was not measured is 0. */
 struct result {

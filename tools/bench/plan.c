@@ -201,8 +201,8 @@ static void note_conditions(const struct request *request, struct bench *bench)
         note(bench, cli_format("No speed is reported: the driver is the simulated one."));
     else
         note(bench, cli_format("Host time, the loop included: the median of %d passes after a "
-                               "warm-up.",
-                               TIMED_PASSES));
+                               "warm-up, in the best of up to %d rounds.",
+                               TIMED_PASSES, ROUNDS));
     if (bench->busy_count && !gpu.is_simulated)
         note(bench, cli_format("Each pass of a " BUSY " workload starts with an empty allocator, "
                                "and its wall time includes the kernels."));
