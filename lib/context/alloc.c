@@ -94,14 +94,10 @@ TN_NOINLINE static tarn_status alloc_plainly(tarn_context *context, size_t bytes
     return TN_LIKELY(*out) ? TARN_OK : alloc_with_care(context, bytes, NULL, out);
 }
 
-TN_NOINLINE static tarn_status alloc_with_options(tarn_context *context, size_t bytes,
-                                                  const tarn_alloc_options *options, void **out)
+TN_NOINLINE static tarn_status alloc_attached(tarn_context *context, size_t bytes, void **out)
 {
-    if (options->struct_size != sizeof *options || !tn_is_plain_alignment(options->alignment) ||
-        options->memory != TARN_MEMORY_DEVICE || options->zero)
-        return alloc_with_care(context, bytes, options, out);
     *out = tn_quick_alloc(context->lane, context->key, NULL, bytes);
-    return *out ? TARN_OK : alloc_plainly(context, bytes, out);
+    return TN_LIKELY(*out) ? TARN_OK : alloc_plainly(context, bytes, out);
 }
 
 tarn_status tarn_context_alloc(tarn_context *context, size_t bytes,
@@ -109,10 +105,12 @@ tarn_status tarn_context_alloc(tarn_context *context, size_t bytes,
 {
     TN_REQUIRE_OUT(out);
     TN_REQUIRE(context);
-    if (TN_UNLIKELY(options))
-        return alloc_with_options(context, bytes, options, out);
-    *out = tn_quick_alloc(context->lane, context->key, NULL, bytes);
-    return TN_LIKELY(*out) ? TARN_OK : alloc_plainly(context, bytes, out);
+    if (TN_UNLIKELY(options) &&
+        (options->struct_size != sizeof *options || !tn_is_plain_alignment(options->alignment) ||
+         options->memory != TARN_MEMORY_DEVICE || options->zero))
+        return alloc_with_care(context, bytes, options, out);
+    return tn_lane_pass(context->lane) == TN_LANE_PROMISED ? alloc_attached(context, bytes, out)
+                                                           : alloc_plainly(context, bytes, out);
 }
 
 /* The context's stream is dead, so it can free nothing that is still live on another device. */
@@ -155,10 +153,16 @@ TN_NOINLINE static tarn_status free_plainly(tarn_context *context, void *ptr)
     return free_with_care(context, ptr);
 }
 
-tarn_status tarn_context_free(tarn_context *context, void *ptr)
+TN_NOINLINE static tarn_status free_attached(tarn_context *context, void *ptr)
 {
-    TN_REQUIRE(context);
     if (TN_LIKELY(tn_quick_free(context->lane, context->key, NULL, ptr)))
         return TARN_OK;
     return free_plainly(context, ptr);
+}
+
+tarn_status tarn_context_free(tarn_context *context, void *ptr)
+{
+    TN_REQUIRE(context);
+    return tn_lane_pass(context->lane) == TN_LANE_PROMISED ? free_attached(context, ptr)
+                                                           : free_plainly(context, ptr);
 }

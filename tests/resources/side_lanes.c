@@ -121,23 +121,23 @@ TEST_EACH(a_thread_frees_anothers_blocks_of_the_legacy_stream_in_batches, COUNT(
     play(row, free_the_others_blocks);
 }
 
-static void count_questions(struct scene *scene, size_t step)
+static void count_barriers(struct scene *scene, size_t step)
 {
-    size_t questions;
+    size_t records;
 
     if (step == 2)
         EXPECT_OK(tarn_stream_attach(test_device, NULL));
     if (step == 4)
         EXPECT_OK(tarn_stream_detach(test_device, NULL));
     churn(scene->pool, 2000);
-    questions = sim->calls("cuCtxGetId");
+    records = sim->calls("cuEventRecord");
     churn(scene->pool, 1000);
-    questions = sim->calls("cuCtxGetId") - questions;
-    EXPECT(step / 2 == 1 ? questions < 100 : questions >= 2000);
+    records = sim->calls("cuEventRecord") - records;
+    EXPECT(step / 2 == 1 ? records < 5 : records >= 30);
 }
 
 TEST(the_legacy_streams_promise_begins_and_ends_for_all_threads)
 {
     require_sim();
-    play(0, count_questions);
+    play(0, count_barriers);
 }

@@ -221,25 +221,36 @@ TN_NOINLINE static uint64_t identify_in_context(struct device *device, tarn_stre
     return id;
 }
 
-static uint64_t identify(struct device *device, tarn_stream stream, bool is_raw)
+TN_HOT bool is_not_captured(tarn_stream stream)
 {
     CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+
+    return tn_cu.StreamIsCapturing(stream, &capture) == CUDA_SUCCESS &&
+           capture == CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+/* After a reset it has a new id anyway. */
+TN_NOINLINE static uint64_t identify_raw(tarn_stream stream)
+{
     unsigned long long id = 0;
 
+    return is_not_captured(stream) && tn_cu.StreamGetId(stream, &id) == CUDA_SUCCESS
+               ? id + FIRST_ID
+               : TN_STREAM_IS_UNUSABLE;
+}
+
+static uint64_t identify(struct device *device, tarn_stream stream, bool is_raw)
+{
     if (TN_UNLIKELY(device->is_guarded || (uintptr_t)stream == TN_STREAM_PER_THREAD))
         return identify_in_context(device, stream, is_raw);
-    /* After a reset a raw stream has a new id anyway. `loss` is set before the context is replaced.
-     */
-    if (!is_raw && (was_reset(device) || atomic_load(&device->loss) != TN_NOTHING_LOST))
+    if (is_raw)
+        return identify_raw(stream);
+    /* `loss` is set before the context is replaced. */
+    if (TN_UNLIKELY(was_reset(device) || atomic_load(&device->loss) != TN_NOTHING_LOST))
         return TN_STREAM_IS_UNUSABLE;
-    if (tn_stream_is_legacy(stream)) /* which cannot be captured */
-        return TN_STREAM_IS_USABLE;
-    if (tn_cu.StreamIsCapturing(stream, &capture) != CUDA_SUCCESS ||
-        capture != CU_STREAM_CAPTURE_STATUS_NONE)
-        return TN_STREAM_IS_UNUSABLE;
-    if (!is_raw)
-        return TN_STREAM_IS_USABLE;
-    return tn_cu.StreamGetId(stream, &id) == CUDA_SUCCESS ? id + FIRST_ID : TN_STREAM_IS_UNUSABLE;
+    return TN_LIKELY(tn_stream_is_legacy(stream) || is_not_captured(stream))
+               ? TN_STREAM_IS_USABLE
+               : TN_STREAM_IS_UNUSABLE;
 }
 
 /* An event is recorded only in the context that made it. Any context's stream may wait for it. */
