@@ -33,6 +33,7 @@ stage_python() {
 }
 
 # Each folder of lib/ includes only itself and those before it, and nothing of resources/.
+# Only lib/stream touches the clocks.
 stage_layers() {
     local allowed='' folder wrong
 
@@ -41,6 +42,7 @@ stage_layers() {
         wrong=$(grep -rP "^#include \"(?!lib/($allowed)/)" "lib/$folder") && fail "$wrong"
     done
     wrong=$(sources 'lib/*.[ch]' | grep -Pv "^lib/($allowed)/") && fail "in no layer: $wrong"
+    wrong=$(grep -rP --exclude-dir=stream 'lane\)?->clock\b' lib resources) && fail "$wrong"
     return 0
 }
 

@@ -48,8 +48,9 @@ TARN_API tarn_status tarn_device_adopt(tarn_cuda_context context, int *device);
  *
  * From then on, and meanwhile on other threads, its contexts, events, modules, resources, pins and
  * blocks may be released in any order, which does nothing, as does closing it again. Other calls
- * give TARN_ERR_NO_DEVICE. Free such a block through its context or resource: the driver reuses
- * addresses, and tarn_free cannot tell it from a newer block at the same one.
+ * give TARN_ERR_NO_DEVICE.
+ * If a newer block gets the address of one that is not released yet, tarn_free frees it at the last
+ * of the two calls.
  */
 TARN_API tarn_status tarn_device_close(int device);
 

@@ -3,6 +3,7 @@
 
 #include "lib/base/sized.h"
 #include "lib/device/device.h"
+#include "lib/resource/cross_stream.h"
 
 #include <stdlib.h>
 
@@ -195,8 +196,10 @@ tarn_status tarn_context_set_stream_type(tarn_context *context, tarn_stream_type
     TN_TRY(lane_for(context, type, &lane));
     old_type = context->options.stream_type;
     old_lane = context->lane;
-    if (lane != old_lane)
+    if (lane != old_lane) {
+        TN_TRY(tn_cross_stream_carry_over(old_lane, lane));
         TN_TRY(tn_context_record(context, TN_SPARE_EVENT, &before));
+    }
     use_lane(context, lane, type);
     status = carry_over(context, before);
     tarn_event_unref(before);

@@ -132,6 +132,7 @@ tarn_status tarn_device_close(int device)
     atomic_store(&found->closer, TN_NO_THREAD);
     tn_private_close(found);
     contexts_of(found)->destroy(found);
+    tn_closed_blocks_occupy();
     return TARN_OK;
 }
 

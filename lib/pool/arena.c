@@ -74,7 +74,7 @@ void tn_arena_unpark(struct arena *arena)
     uint64_t ready = arena->defers ? tn_lane_finished(arena->lane) : covered;
 
     if (covered > arena->reusable_to)
-        arena->reusable_to = covered < arena->lane->clock ? covered : UINT64_MAX;
+        arena->reusable_to = covered < tn_lane_last_stamp(arena->lane) ? covered : UINT64_MAX;
     if (arena->parked && arena->last_parked->stamp <= covered)
         arena->open_count = arena->open_bytes = 0;
     while (arena->parked && arena->parked->stamp <= ready) {
@@ -123,7 +123,7 @@ void tn_arena_flush(struct arena *arena, uint64_t horizon)
 
     tn_arena_unpark(arena);
     unseen = arena->cached_bytes;
-    if (horizon < arena->lane->clock && horizon <= arena->flushed_to)
+    if (horizon < tn_lane_last_stamp(arena->lane) && horizon <= arena->flushed_to)
         return;
     for (size_t size_class = TN_CLASSES - 1; unseen > 0; size_class--) {
         for (struct block **link = &arena->cache[size_class]; *link;) {
@@ -136,7 +136,7 @@ void tn_arena_flush(struct arena *arena, uint64_t horizon)
             }
         }
     }
-    arena->flushed_to = tn_min(horizon, arena->lane->clock);
+    arena->flushed_to = tn_min(horizon, tn_lane_last_stamp(arena->lane));
     /* One block of the open batch may have given its stamp to much older memory. */
     if (latest > tn_lane_covered(arena->lane))
         arena->low_bytes = TN_BATCH_IS_DUE;

@@ -285,7 +285,7 @@ TN_HOT enum free_way tn_arena_way_to_free(struct arena *arena, const struct bloc
     if (is_cached && (key == 0 || !tn_arena_is_sole(arena)))
         return tn_arena_batch_has_room(arena, block) ? TN_FREE_BY_PARKING : TN_FREE_AFTER_MARKER;
     if (key == 0)
-        arena->reusable_to = tn_min(arena->reusable_to, arena->lane->clock);
+        arena->reusable_to = tn_min(arena->reusable_to, tn_lane_last_stamp(arena->lane));
     return TN_FREE_AT_ONCE;
 }
 

@@ -77,7 +77,7 @@ static bool evict_if_unused(struct arena *arena)
         return false;
     tn_arena_lock(arena);
     unused = (arena->live_count == 0 || tn_lane_is(lane, TN_LANE_NAMELESS)) &&
-             !tn_lane_is_attached(lane) && tn_lane_finished(lane) >= lane->clock;
+             !tn_lane_is_attached(lane) && tn_lane_finished(lane) >= tn_lane_last_stamp(lane);
     if (unused)
         evict(arena);
     tn_arena_unlock(arena);

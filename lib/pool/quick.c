@@ -179,9 +179,9 @@ TN_HOT bool free_unmarked(struct lane *lane, uintptr_t key, uint64_t pass, struc
         return false;
     tn_account_note_free(access.account, *link);
     if (way == TN_FREE_BY_PARKING)
-        tn_arena_park(arena, *link, ++lane->clock);
+        tn_arena_park(arena, *link, tn_lane_next_stamp(lane));
     else
-        tn_arena_free(arena, link, ++lane->clock);
+        tn_arena_free(arena, link, tn_lane_next_stamp(lane));
     return true;
 }
 

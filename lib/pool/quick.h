@@ -63,19 +63,20 @@ TN_HOT bool tn_biased_free_in(struct lane *lane, uintptr_t key, uint64_t pass, s
     struct block **link =
         tn_arena_find(arena, ptr, account ? account->holder : TN_HELD_BY_APPLICATION);
     enum free_way way = link ? tn_arena_way_to_free(arena, *link, pass, key) : TN_FREE_AFTER_MARKER;
+    uint64_t stamp;
 
     if (TN_UNLIKELY(way == TN_FREE_AFTER_MARKER)) {
         tn_biased_leave(slot);
         return false;
     }
     tn_account_note_free(account, *link);
-    lane->clock++;
+    stamp = tn_lane_next_stamp(lane);
     if (way == TN_FREE_BY_PARKING) {
-        tn_arena_park(arena, *link, lane->clock);
+        tn_arena_park(arena, *link, stamp);
     } else if ((*link)->size_class != 0) {
-        tn_arena_free_cached(arena, *link, lane->clock);
+        tn_arena_free_cached(arena, *link, stamp);
     } else {
-        tn_quick_merge(arena, link, slot, lane->clock);
+        tn_quick_merge(arena, link, slot, stamp);
         return true;
     }
     tn_biased_leave(slot);

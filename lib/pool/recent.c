@@ -49,7 +49,7 @@ static void forget_older_half(struct arena *arena)
     uint64_t stamp = tn_lane_finished(arena->lane);
 
     while (2 * arena->recent_count > arena->recent_capacity) {
-        stamp += (arena->lane->clock - stamp + 1) / 2;
+        stamp += (tn_lane_last_stamp(arena->lane) - stamp + 1) / 2;
         drop_up_to(arena, stamp);
     }
     list_since(arena, stamp);
@@ -66,7 +66,7 @@ void tn_recent_make_room(struct arena *arena)
     } else if (!enlarge(arena, MOST_IN_A_BATCH)) {
         /* The batch that fills the list has one marker, so a part of the list is worth nothing. */
         arena->recent_count = arena->recent_sorted = 0;
-        list_since(arena, arena->lane->clock);
+        list_since(arena, tn_lane_last_stamp(arena->lane));
     }
 }
 

@@ -96,9 +96,9 @@ static bool open_offer(const struct request *request, struct heap *heap, struct 
     }
     tn_arena_flush(arena, request->urgent ? UINT64_MAX : offer->horizon);
     if (heap != request->heap && heap->offered_at == 0)
-        heap->offered_at = arena->lane->clock + 1;
+        heap->offered_at = tn_lane_last_stamp(arena->lane) + 1;
     if (arena->cached_bytes > 0 || arena->parked)
-        tn_call_wish(request, arena, arena->lane->clock);
+        tn_call_wish(request, arena, tn_lane_last_stamp(arena->lane));
     return true;
 }
 

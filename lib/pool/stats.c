@@ -91,7 +91,7 @@ static size_t unfinished_in(const struct arena *arena)
     uint64_t finished = tn_lane_finished(arena->lane);
     size_t sum = 0;
 
-    if (finished >= arena->lane->clock)
+    if (finished >= tn_lane_last_stamp(arena->lane))
         return 0;
     for (const struct block *block = arena->waiting; block; block = block->next)
         sum += block->stamp > finished ? block->size : 0;

@@ -53,7 +53,8 @@ static tarn_status flush_if_worthwhile(struct supply *supply, bool *again)
         return TARN_OK;
     tn_arena_lock(arena);
     if (request->heap->offered_at > 0)
-        request->heap->is_steady = arena->lane->clock >= request->heap->offered_at + STEADY_FREES;
+        request->heap->is_steady =
+            tn_lane_last_stamp(arena->lane) >= request->heap->offered_at + STEADY_FREES;
     request->heap->offered_at = 0;
     if (request->urgent || tn_arena_should_flush(arena))
         tn_arena_flush(arena, UINT64_MAX);

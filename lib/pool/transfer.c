@@ -53,7 +53,7 @@ uint64_t tn_request_stamp(const struct request *request)
 {
     struct arena *arena = request->arena;
     struct thread_slot *slot = tn_lock_enter(&arena->lane->lock);
-    uint64_t stamp = ++arena->lane->clock;
+    uint64_t stamp = tn_lane_next_stamp(arena->lane);
 
     arena->low_bytes = TN_BATCH_IS_DUE;
     tn_lock_leave(&arena->lane->lock, slot);

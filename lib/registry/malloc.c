@@ -3,6 +3,7 @@
 #include "lib/device/device.h"
 #include "lib/pool/quick.h"
 #include "lib/registry/registry.h"
+#include "lib/resource/closed_blocks.h"
 
 #include <tarn/registry.h>
 
@@ -93,11 +94,20 @@ TN_NOINLINE static tarn_status free_with_care(void *ptr, tarn_stream stream)
     return tn_free_to_owner(route.device, ptr, stream);
 }
 
+TN_COLD static tarn_status free_if_ambiguous(void *ptr, tarn_stream stream)
+{
+    tarn_status status = tn_ambiguous_free(ptr);
+
+    return status == TN_NOT_HELD ? free_with_care(ptr, stream) : status;
+}
+
 tarn_status tarn_free(void *ptr, tarn_stream stream)
 {
     uintptr_t key;
     struct lane *lane = guess_lane(stream, &key);
 
+    if (TN_UNLIKELY(atomic_load_explicit(&tn_ambiguous_blocks, memory_order_relaxed) > 0))
+        return free_if_ambiguous(ptr, stream);
     if (TN_LIKELY(lane && tn_quick_free(lane, key, NULL, ptr)))
         return TARN_OK;
     return free_with_care(ptr, stream);

@@ -2,14 +2,38 @@
 
 #include "lib/resource/cross_stream.h"
 #include "lib/resource/ranges.h"
+#include "lib/stream/lane.h"
 
 #include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+/* A process may have some 65,000 mappings in all. */
+#define MOST_OCCUPIED 4096
+
+enum closed_state {
+    LOST, /* in a reset, after which a stale free is an error on CUDA too */
+    OCCUPIED,
+    AMBIGUOUS,
+    FREED_ONCE, /* it was ambiguous, and a free came while a newer block was there */
+    ANY_STATE
+};
 
 /* Successive devices get the same addresses, so several may have one start. */
 struct closed_block {
     struct range range; /* first; one byte, of no allocator */
+    enum closed_state state;
+    bool was_tried; /* to occupy */
     struct closed_block *next;
 };
+
+atomic_size_t tn_ambiguous_blocks;
+static atomic_size_t occupied_count;
+
+static void *page_of(const struct closed_block *closed_block)
+{
+    return (void *)(closed_block->range.start & ~((uintptr_t)getpagesize() - 1));
+}
 
 struct collection {
     struct closed_block *list;
@@ -25,8 +49,8 @@ static void collect(void *data, struct extent extent)
         collection->unlisted = extent.start;
         return;
     }
-    *closed_block =
-        (struct closed_block){{.start = (uintptr_t)extent.start, .size = 1}, collection->list};
+    *closed_block = (struct closed_block){.range = {.start = (uintptr_t)extent.start, .size = 1},
+                                          .next = collection->list};
     collection->list = closed_block;
 }
 
@@ -48,6 +72,10 @@ void tn_closed_blocks_free(tarn_resource *resource)
             void *start = (void *)collection.list->range.start;
 
             next = collection.list->next;
+            if (tn_device_is_closed(resource->device)) {
+                collection.list->state = AMBIGUOUS;
+                tn_ambiguous_blocks++;
+            }
             /* First, so that a free on another thread finds one or the other. */
             tn_range_add(&collection.list->range);
             if (TN_TWICE(free_block(resource, start)) == TN_NOT_HELD)
@@ -67,17 +95,97 @@ void tn_closed_blocks_note(tarn_resource *resource)
     }
 }
 
-static enum verdict take_if_closed(void *unused, struct range *range)
+static enum verdict occupy(void *unused, struct range *range)
 {
+    struct closed_block *closed_block = (struct closed_block *)range;
+    void *page;
+
     (void)unused;
-    return range->allocator ? TN_GO_ON : TN_STOP_AND_REMOVE;
+    if (range->allocator || closed_block->was_tried || closed_block->state == FREED_ONCE)
+        return TN_GO_ON;
+    closed_block->was_tried = true;
+    if (occupied_count >= MOST_OCCUPIED)
+        return TN_STOP;
+    page = mmap(page_of(closed_block), 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (page == page_of(closed_block)) {
+        tn_ambiguous_blocks -= closed_block->state == AMBIGUOUS;
+        closed_block->state = OCCUPIED;
+        occupied_count++;
+    } else if (page != MAP_FAILED) {
+        (void)munmap(page, 1);
+    }
+    return TN_GO_ON;
+}
+
+void tn_closed_blocks_occupy(void)
+{
+    tn_ranges_each(occupy, NULL);
+}
+
+static enum verdict take_if_in(void *state, struct range *range)
+{
+    enum closed_state wanted = *(enum closed_state *)state;
+
+    return !range->allocator &&
+                   (wanted == ANY_STATE || wanted == ((struct closed_block *)range)->state)
+               ? TN_STOP_AND_REMOVE
+               : TN_GO_ON;
+}
+
+static struct closed_block *take(const void *ptr, enum closed_state state)
+{
+    return (struct closed_block *)tn_ranges_at(ptr, take_if_in, &state);
+}
+
+/* False for NULL. */
+static bool discard(struct closed_block *closed_block)
+{
+    if (!closed_block)
+        return false;
+    if (closed_block->state == OCCUPIED) {
+        (void)munmap(page_of(closed_block), 1);
+        occupied_count--;
+    } else if (closed_block->state != LOST) {
+        tn_ambiguous_blocks--;
+    }
+    free(closed_block);
+    return true;
 }
 
 bool tn_closed_block_release(const void *ptr)
 {
-    struct range *range = tn_ranges_at(ptr, take_if_closed, NULL);
-    bool found = range != NULL;
+    return discard(take(ptr, ANY_STATE));
+}
 
-    free(range);
-    return found;
+/* Either free may have been the newer block's, and this one's stream may be the closed device's. */
+static tarn_status free_newer(tarn_resource *owner, void *ptr)
+{
+    if (owner->device->backend->streams)
+        TN_TRY(tn_device_drain(owner->device));
+    TN_TRY(tn_free_to_owner(NULL, ptr, NULL));
+    while (discard(take(ptr, FREED_ONCE)))
+        continue;
+    return TARN_OK;
+}
+
+tarn_status tn_ambiguous_free(void *ptr)
+{
+    struct closed_block *closed_block = take(ptr, AMBIGUOUS);
+    bool is_last = !closed_block;
+    tarn_resource *owner;
+    struct extent block;
+    tarn_status status = TARN_OK;
+
+    if (is_last && (closed_block = take(ptr, FREED_ONCE)) == NULL)
+        return TN_NOT_HELD;
+    owner = tn_owner_of(ptr, &block);
+    if (owner && !tn_device_is_closed(owner->device)) {
+        closed_block->state = FREED_ONCE;
+        tn_range_add(&closed_block->range);
+        status = is_last ? free_newer(owner, ptr) : TARN_OK;
+    } else {
+        discard(closed_block);
+    }
+    tarn_resource_unref(owner);
+    return status;
 }

@@ -56,16 +56,6 @@ static void discard(struct declared *declared)
     free(declared);
 }
 
-/* A stamp behind all that the stream has queued, or had when tarn destroyed it. */
-static uint64_t stamp_of(struct lane *lane)
-{
-    struct thread_slot *slot = tn_lock_enter(&lane->lock);
-    uint64_t stamp = lane->has_ended ? lane->clock : ++lane->clock;
-
-    tn_lock_leave(&lane->lock, slot);
-    return stamp;
-}
-
 static tarn_status drain_for(const struct reading *uses, size_t count)
 {
     const struct device *drained = NULL;
@@ -149,19 +139,9 @@ static tarn_status open_lane(struct declared *declared, struct device *device, t
 }
 
 /*
- * Whether the stream has died unseen. No marker ever covers its use, so the block waits until
- * the whole device has been waited for, and one such use stands for all on that device.
+ * So that short-lived streams do not pile up. No marker ever covers the use of one that died
+ * unseen, so the block waits for the whole device, and one such use stands for all on that device.
  */
-static bool is_lost(struct lane *lane)
-{
-    struct thread_slot *slot = tn_lock_enter(&lane->lock);
-    bool lost = tn_lane_is(lane, TN_LANE_NAMELESS) && !lane->has_ended;
-
-    tn_lock_leave(&lane->lock, slot);
-    return lost;
-}
-
-/* So that short-lived streams do not pile up. */
 static void drop_lost_uses(struct declared *declared)
 {
     const struct device *lost_on = NULL;
@@ -169,7 +149,7 @@ static void drop_lost_uses(struct declared *declared)
     for (size_t i = declared->use_count; i-- > 0;) {
         struct lane *lane = declared->uses[i].lane;
 
-        if (!is_lost(lane))
+        if (!tn_lane_is_lost(lane))
             continue;
         if (tn_lane_home(lane) != lost_on) {
             lost_on = tn_lane_home(lane);
@@ -180,27 +160,51 @@ static void drop_lost_uses(struct declared *declared)
     }
 }
 
-/* `lane` comes with a reference of the caller's, unless it stays NULL. */
-static tarn_status add_use(struct declared *declared, struct device *device, tarn_stream stream,
-                           struct lane **lane)
+static bool is_used_on(const struct declared *declared, const struct lane *lane)
+{
+    for (size_t i = 0; i < declared->use_count; i++)
+        if (declared->uses[i].lane == lane)
+            return true;
+    return false;
+}
+
+static tarn_status add_lane(struct declared *declared, struct lane *lane)
 {
     struct reading *uses;
 
-    TN_TRY(open_lane(declared, device, stream, lane));
-    for (size_t i = 0; i < declared->use_count; i++)
-        if (declared->uses[i].lane == *lane)
-            return TARN_OK;
+    if (is_used_on(declared, lane))
+        return TARN_OK;
     drop_lost_uses(declared);
     uses = realloc(declared->uses, (declared->use_count + 1) * sizeof *uses);
     if (!uses)
         return tn_fail_metadata();
     declared->uses = uses;
-    uses[declared->use_count++] = (struct reading){.lane = *lane};
-    tn_lock(&(*lane)->lock);
-    (*lane)->refs++;
-    (*lane)->is_watched = true;
-    tn_unlock(&(*lane)->lock);
+    uses[declared->use_count++] = (struct reading){.lane = lane};
+    tn_lane_watch(lane);
     return TARN_OK;
+}
+
+/* `lane` comes with a reference of the caller's, unless it stays NULL. */
+static tarn_status add_use(struct declared *declared, struct device *device, tarn_stream stream,
+                           struct lane **lane)
+{
+    TN_TRY(open_lane(declared, device, stream, lane));
+    return add_lane(declared, *lane);
+}
+
+tarn_status tn_cross_stream_carry_over(const struct lane *from, struct lane *to)
+{
+    tarn_status status = TARN_OK;
+
+    if (atomic_load(&tree_size) == 0)
+        return TARN_OK;
+    pthread_mutex_lock(&mutex);
+    for (struct tree_node *node = tn_tree_floor(tree, UINTPTR_MAX); node && status == TARN_OK;
+         node = tn_tree_floor(tree, node->key - 1))
+        if (is_used_on(TN_CONTAINER(node, struct declared, node), from))
+            status = add_lane(TN_CONTAINER(node, struct declared, node), to);
+    pthread_mutex_unlock(&mutex);
+    return status;
 }
 
 static tarn_status fail_not_live(const void *address)
@@ -294,7 +298,7 @@ static tarn_status order_after_all(const struct declared *declared, tarn_stream 
 
         if (use.lane == own || tn_device_is_closed(tn_lane_home(use.lane)))
             continue;
-        use.stamp = stamp_of(use.lane);
+        use.stamp = tn_lane_tick(use.lane);
         status = order_after(use, own, stream);
         if (status == TARN_ERR_UNSUPPORTED) {
             declared->uses[i] = declared->uses[*pending];
@@ -314,7 +318,7 @@ static tarn_status leave_to_graphs(struct declared *declared, tarn_stream stream
     tarn_status status = add_use(declared, declared->resource->device, stream, &lane);
 
     for (size_t i = 0; i < declared->use_count && status == TARN_OK; i++)
-        declared->uses[i].stamp = stamp_of(declared->uses[i].lane);
+        declared->uses[i].stamp = tn_lane_tick(declared->uses[i].lane);
     if (status == TARN_OK && tn_stream_check(declared->resource->device, stream) == TARN_OK)
         (void)tn_lane_cover_own(lane);
     if (lane)

@@ -4,7 +4,11 @@
 
 #include "lib/resource/resource.h"
 
+struct lane;
+
 tarn_status tn_cross_stream_declare(struct device *device, tarn_stream stream, const void *address);
+/* Declares on the second lane all the blocks that are declared on the first. */
+tarn_status tn_cross_stream_carry_over(const struct lane *from, struct lane *to);
 /* TN_NOT_HELD unless `ptr` is such a block of that resource. */
 tarn_status tn_cross_stream_free(tarn_resource *resource, void *ptr, tarn_stream stream);
 

@@ -67,4 +67,5 @@ void tn_resources_reset(struct device *device)
     tn_graph_reap();
     tn_resource_each(empty, device);
     tn_resource_each(disable_if_upstream_is, device);
+    tn_closed_blocks_occupy();
 }

@@ -253,6 +253,17 @@ TN_HOT struct tenant *tn_lane_quick_tenant(const struct lane *lane, const void *
     return TN_UNLIKELY(resource == TN_PINNED_STACK) ? lane->current_pinned : tenant;
 }
 
+/* Both with the lane's lock. Outside this folder nothing else reads or advances the clock. */
+TN_HOT uint64_t tn_lane_last_stamp(const struct lane *lane)
+{
+    return lane->clock;
+}
+
+TN_HOT uint64_t tn_lane_next_stamp(struct lane *lane)
+{
+    return ++lane->clock;
+}
+
 /* Where work is done at once, every stamp has finished. */
 static inline uint64_t tn_lane_finished(const struct lane *lane)
 {
@@ -395,10 +406,15 @@ uint64_t tn_lane_followed(struct lane *lane, struct lane *leader);
 
 uint64_t tn_lane_clock(struct lane *lane);
 /*
- * Takes a stamp behind all that the stream has now, and records no marker. That needs no use of the
- * stream, which may be captured or dead. A raw stream's stamp is stranded until its next marker.
+ * Takes a stamp behind all that the stream has now, or had when tarn destroyed it, and records no
+ * marker. That needs no use of the stream, which may be captured or dead. A raw stream's stamp is
+ * stranded until its next marker.
  */
 uint64_t tn_lane_tick(struct lane *lane);
+/* Takes a reference for a block that the stream uses. No other stream inherits the lane then. */
+void tn_lane_watch(struct lane *lane);
+/* Whether the stream has died unseen. */
+bool tn_lane_is_lost(struct lane *lane);
 
 /*
  * For the caller's stream, which is being captured. The graph orders calls that get the same

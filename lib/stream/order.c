@@ -16,12 +16,28 @@ uint64_t tn_lane_clock(struct lane *lane)
 
 uint64_t tn_lane_tick(struct lane *lane)
 {
-    uint64_t stamp;
+    struct thread_slot *slot = tn_lock_enter(&lane->lock);
+    uint64_t stamp = lane->has_ended ? lane->clock : ++lane->clock;
 
-    tn_lock(&lane->lock);
-    stamp = ++lane->clock;
-    tn_unlock(&lane->lock);
+    tn_lock_leave(&lane->lock, slot);
     return stamp;
+}
+
+void tn_lane_watch(struct lane *lane)
+{
+    tn_lock(&lane->lock);
+    lane->refs++;
+    lane->is_watched = true;
+    tn_unlock(&lane->lock);
+}
+
+bool tn_lane_is_lost(struct lane *lane)
+{
+    struct thread_slot *slot = tn_lock_enter(&lane->lock);
+    bool lost = tn_lane_is(lane, TN_LANE_NAMELESS) && !lane->has_ended;
+
+    tn_lock_leave(&lane->lock, slot);
+    return lost;
 }
 
 uint64_t tn_lane_branch(struct lane *lane, tarn_stream stream)

@@ -1,6 +1,7 @@
 /* CUDA contexts other than the primary one. */
 #include "tests/context/common.h"
 
+#include <stdio.h>
 #include <string.h>
 
 static int private_device(const char *spec)
@@ -186,6 +187,85 @@ TEST_EACH(after_a_close_releases_are_harmless_and_uses_are_refused, 4, stack_nam
     EXPECT_OK(tarn_device_close(estate.device));
     finish(live, NULL);
     uninstall();
+}
+
+static tarn_status give_the_buffer(void *buffer, tarn_upstream *upstream, tarn_block *block,
+                                   tarn_stream stream)
+{
+    (void)upstream, (void)stream;
+    block->ptr = buffer;
+    return TARN_OK;
+}
+
+static tarn_status keep_the_buffer(void *buffer, tarn_upstream *upstream, const tarn_block *block,
+                                   tarn_stream stream)
+{
+    (void)buffer, (void)upstream, (void)block, (void)stream;
+    return TARN_OK;
+}
+
+/* Its one block always has the same address, whatever the driver does. */
+static void serve_from(int device, void *buffer)
+{
+    tarn_resource_ops ops = {.struct_size = sizeof ops,
+                             .name = "buffer",
+                             .alloc = give_the_buffer,
+                             .free = keep_the_buffer};
+    tarn_resource *resource;
+
+    EXPECT_OK(tarn_custom_resource_create(device, TARN_MEMORY_DEVICE, &ops, buffer, &resource));
+    EXPECT_OK(tarn_set_device_resource(device, resource, NULL));
+    tarn_resource_unref(resource);
+}
+
+static const char *reuse_name(size_t row)
+{
+    static char name[64];
+
+    (void)snprintf(name, sizeof name, "%s, %s", row < 8 ? stack_name(row / 2) : "one buffer",
+                   row % 2 ? "newer first" : "older first");
+    return name;
+}
+
+TEST_EACH(the_free_of_a_closed_block_leaves_a_newer_one_at_its_address_alone, 10, reuse_name)
+{
+    struct block buffer;
+    tarn_context *contexts[2];
+    tarn_resource *resource;
+    tarn_stream streams[2];
+    void *blocks[2];
+    int device = 0;
+
+    require_gpu();
+    buffer = buffer_new(BYTES);
+    for (size_t i = 0; i < 2; i++) {
+        if (i > 0)
+            EXPECT_OK(tarn_device_close(device));
+        device = private_device(stack_name(row / 2 % 4));
+        if (row >= 8)
+            serve_from(device, buffer.ptr);
+        contexts[i] = context_on(device);
+        streams[i] = tarn_context_stream(contexts[i]);
+        EXPECT_OK(tarn_malloc(BYTES, streams[i], &blocks[i]));
+    }
+    note_for_failures("the blocks are at %p and %p", blocks[0], blocks[1]);
+    EXPECT_OK(tarn_get_device_resource(device, &resource));
+    if (row % 2 == 0) {
+        EXPECT_OK(tarn_free(blocks[0], streams[0]));
+        EXPECT_SIZE(stats_of(resource).live_count, ==, 1);
+    }
+    if (row < 8)
+        set_on(contexts[1], blocks[1], 1);
+    EXPECT_OK(tarn_free(blocks[1], streams[1]));
+    if (row % 2 == 1)
+        EXPECT_OK(tarn_free(blocks[0], streams[0]));
+    EXPECT_SIZE(stats_of(resource).live_count, ==, 0);
+    EXPECT_STATUS(tarn_free(blocks[0], NULL), TARN_ERR_INVALID, "");
+    tarn_resource_unref(resource);
+    EXPECT_OK(tarn_device_close(device));
+    for (size_t i = 0; i < 2; i++)
+        tarn_context_unref(contexts[i]);
+    buffer_delete(buffer);
 }
 
 static void close_or_release(size_t index, void *data)

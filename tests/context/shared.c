@@ -53,6 +53,32 @@ TEST_EACH(each_kind_of_free_waits_for_work_queued_after_the_declaration, COUNT(s
     uninstall();
 }
 
+TEST_EACH(a_declaration_follows_its_context_to_another_stream, COUNT(stacks), stack_name)
+{
+    tarn_context *owner;
+    tarn_context *user;
+    struct gate *gate;
+    void *ptr;
+
+    install(stacks[row]);
+    owner = context_on(test_device);
+    user = context_of_type(TARN_STREAM_DEFAULT);
+    ptr = alloc_on(owner, BYTES);
+    EXPECT_OK(tarn_context_wait_for(user, owner));
+    EXPECT_OK(tarn_context_use_block(user, ptr));
+    EXPECT_OK(tarn_context_set_stream_type(user, TARN_STREAM_NON_BLOCKING));
+    gate = hold_back(user);
+    set_on(user, ptr, 1);
+    EXPECT_OK(tarn_context_free(owner, ptr));
+    ptr = alloc_on(owner, BYTES);
+    set_on(owner, ptr, 2);
+    let_run(gate);
+    finish(user, NULL);
+    expect_bytes(owner, ptr, 2, BYTES);
+    finish(owner, ptr);
+    uninstall();
+}
+
 struct race {
     struct gate *gate;
     tarn_context *owner;
