@@ -103,6 +103,9 @@ static int run_row(const struct bench *bench, struct row *row)
         if (!is_first && (best->ns == 0 || best->ns * (double)best->steps > LONG_PASS_NS))
             continue;
         opened = measure(contender, &row->workload, &result);
+        /* A stack with a `log` can be built only once. */
+        if (!is_first && opened != TARN_OK)
+            continue;
         status = account(status, contender, row->workload.name, opened, result.error);
         if (is_first || result.ns < best->ns)
             *best = result;
