@@ -188,9 +188,15 @@ TN_HOT bool free_unmarked(struct lane *lane, uintptr_t key, uint64_t pass, struc
 static void free_marked(struct access access, struct block **link, uint64_t stamp)
 {
     struct arena *arena = access.arena;
+    bool parks = arena->defers;
 
+    /* The legacy stream takes no marker while a blocking stream is being captured. */
+    if (!parks && !tn_lane_reuses_unmarked(arena->lane) && stamp > tn_lane_covered(arena->lane)) {
+        arena->reusable_to = tn_min(arena->reusable_to, stamp - 1);
+        parks = (*link)->size_class != 0;
+    }
     tn_account_note_free(access.account, *link);
-    if (!arena->defers)
+    if (!parks)
         tn_arena_free(arena, link, stamp);
     else /* Another thread may have parked a block while the marker was recorded. */
         tn_arena_park(arena, *link,

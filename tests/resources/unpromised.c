@@ -3,6 +3,8 @@
 #include "tests/support/graph.h"
 #include "tests/support/resources.h"
 
+#include <stdlib.h>
+
 #define SMALL (64 * KIB)
 
 static const char *const stacks[] = {"pool", "vmm", "limit:max=1G,pool"};
@@ -170,6 +172,45 @@ TEST_EACH(the_legacy_stream_orders_a_free_before_the_next_use, COUNT(stacks), st
     tarn_resource_unref(resource);
 }
 
+static const char *size_label(size_t row)
+{
+    return row ? "large" : "small";
+}
+
+/* The legacy stream takes no event meanwhile. */
+TEST_EACH(a_legacy_free_during_a_blocking_streams_capture_gets_its_barrier_later, 2, size_label)
+{
+    size_t bytes = row ? 3 * MIB : SMALL;
+    tarn_stream blocking[3];
+    tarn_resource *pool;
+    struct block first;
+    struct block next;
+    struct block others[64];
+    size_t count = 0;
+
+    require_sim();
+    pool = resource_new("pool");
+    for (size_t i = 0; i < COUNT(blocking); i++)
+        CU(StreamCreate, &blocking[i], CU_BLOCKING);
+    first = take(pool, bytes, NULL);
+    fill(first, 1, blocking[0]);
+    capture_begin_undeclared(blocking[2]);
+    give(pool, first, NULL);
+    graph_delete(capture_end_uninstantiated());
+    for (; !overlap(next = take(pool, bytes, NULL), first); count++) {
+        EXPECT(count < COUNT(others));
+        others[count] = next;
+    }
+    fill(next, 2, blocking[1]);
+    expect_filled(next, 2, blocking[1]);
+    give(pool, next, NULL);
+    while (count > 0)
+        give(pool, others[--count], NULL);
+    for (size_t i = 0; i < COUNT(blocking); i++)
+        stream_delete(blocking[i]);
+    tarn_resource_unref(pool);
+}
+
 TEST(a_run_of_large_frees_on_the_legacy_stream_shares_one_barrier)
 {
     struct block blocks[8];
@@ -272,6 +313,93 @@ TEST_EACH(the_open_batch_of_a_dead_stream_is_small_and_goes_to_nobody, 2, stack_
     EXPECT_SIZE(stats_of(pool).reserved_bytes, ==, 0);
     stream_delete(stream);
     tarn_resource_unref(pool);
+}
+
+/* One stream allocates and frees, and each block is used on one of a few blocking streams. */
+struct sole_game {
+    tarn_resource *pool;
+    tarn_stream owner;
+    tarn_stream users[3];
+    uint64_t random;
+    struct block blocks[12];
+};
+
+static void use_and_give(struct sole_game *game, size_t index, tarn_stream stream)
+{
+    tarn_stream user = game->users[index % COUNT(game->users)];
+
+    if (!game->blocks[index].ptr)
+        return;
+    fill(game->blocks[index], 1, user);
+    if (stream)
+        stream_follow(stream, user);
+    give(game->pool, game->blocks[index], stream);
+    game->blocks[index].ptr = NULL;
+}
+
+static void take_and_use(struct sole_game *game, size_t index, tarn_stream stream)
+{
+    tarn_stream user = game->users[index % COUNT(game->users)];
+    struct block *block = &game->blocks[index];
+    size_t alignment = random_below(&game->random, 4) == 0 ? 4 * KIB : 0;
+
+    block->bytes = 1 + random_below(&game->random, SMALL) + random_below(&game->random, 2) * MIB;
+    EXPECT_OK(tarn_resource_alloc(game->pool, block->bytes, alignment, stream, &block->ptr));
+    if (stream)
+        stream_follow(user, stream);
+    fill(*block, 2, user);
+}
+
+/* In the last quarter the pool is shared. */
+static void play_alone(struct sole_game *game, size_t moves)
+{
+    tarn_stream other = stream_new();
+
+    become_sole(game->pool, game->owner);
+    for (size_t left = moves; left > 0; left--) {
+        size_t index = random_below(&game->random, COUNT(game->blocks));
+        size_t odds = random_below(&game->random, 100);
+        tarn_stream stream = left < moves / 4 && odds > 80 ? other : game->owner;
+
+        if (odds == 0)
+            EXPECT_OK(tarn_resource_trim(game->pool, 0));
+        else if (odds == 1)
+            stream_finish(game->users[index % COUNT(game->users)]);
+        else if (game->blocks[index].ptr)
+            use_and_give(game, index, stream);
+        else
+            take_and_use(game, index, stream);
+    }
+    for (size_t i = 0; i < COUNT(game->blocks); i++)
+        use_and_give(game, i, game->owner);
+    stream_delete(other);
+}
+
+static const char *owner_label(size_t row)
+{
+    static const char *const labels[] = {"pool, legacy", "vmm, legacy", "limit, legacy",
+                                         "pool, raw",    "vmm, raw",    "limit, raw"};
+
+    return labels[row];
+}
+
+TEST_EACH(blocking_streams_never_race_on_a_sole_streams_blocks, 2 * COUNT(stacks), owner_label)
+{
+    const char *seed = getenv("TARN_TEST_SEED");
+    struct sole_game game = {.random = row + 100 * (seed ? strtoull(seed, NULL, 10) : 1)};
+
+    require_sim();
+    game.pool = resource_new(stacks[row % COUNT(stacks)]);
+    game.owner = row < COUNT(stacks) ? NULL : stream_new();
+    for (size_t i = 0; i < COUNT(game.users); i++)
+        CU(StreamCreate, &game.users[i], CU_BLOCKING);
+    play_alone(&game, 1000);
+    expect_all_returned(game.pool);
+    for (size_t i = 0; i < COUNT(game.users); i++)
+        stream_delete(game.users[i]);
+    if (game.owner)
+        stream_delete(game.owner);
+    tarn_resource_unref(game.pool);
 }
 
 static const char *capped_label(size_t row)
