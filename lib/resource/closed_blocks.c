@@ -16,7 +16,6 @@ enum closed_state {
     OCCUPIED,
     AMBIGUOUS,
     FREED_ONCE, /* it was ambiguous, and a free came while a newer block was there */
-    ANY_STATE
 };
 
 /* Successive devices get the same addresses, so several may have one start. */
@@ -33,6 +32,41 @@ static atomic_size_t occupied_count;
 static void *page_of(const struct closed_block *closed_block)
 {
     return (void *)(closed_block->range.start & ~((uintptr_t)getpagesize() - 1));
+}
+
+static enum verdict take_if(void *was_freed, struct range *range)
+{
+    return !range->allocator &&
+                   (((struct closed_block *)range)->state == FREED_ONCE) == *(bool *)was_freed
+               ? TN_STOP_AND_REMOVE
+               : TN_GO_ON;
+}
+
+static struct closed_block *take(const void *ptr, bool was_freed)
+{
+    return (struct closed_block *)tn_ranges_at(ptr, take_if, &was_freed);
+}
+
+/* False for NULL. */
+static bool discard(struct closed_block *closed_block)
+{
+    if (!closed_block)
+        return false;
+    if (closed_block->state == OCCUPIED) {
+        (void)munmap(page_of(closed_block), 1);
+        occupied_count--;
+    } else if (closed_block->state != LOST) {
+        tn_ambiguous_blocks--;
+    }
+    free(closed_block);
+    return true;
+}
+
+/* When the newer block at the address goes. */
+static void forget_frees(const void *ptr)
+{
+    while (discard(take(ptr, true)))
+        continue;
 }
 
 struct collection {
@@ -78,8 +112,9 @@ void tn_closed_blocks_free(tarn_resource *resource)
             }
             /* First, so that a free on another thread finds one or the other. */
             tn_range_add(&collection.list->range);
+            forget_frees(start);
             if (TN_TWICE(free_block(resource, start)) == TN_NOT_HELD)
-                (void)tn_closed_block_release(start); /* that thread was quicker */
+                (void)discard(take(start, false)); /* that thread was quicker */
         }
     } while (collection.unlisted && free_block(resource, collection.unlisted) == TARN_OK);
 }
@@ -122,39 +157,21 @@ void tn_closed_blocks_occupy(void)
     tn_ranges_each(occupy, NULL);
 }
 
-static enum verdict take_if_in(void *state, struct range *range)
-{
-    enum closed_state wanted = *(enum closed_state *)state;
-
-    return !range->allocator &&
-                   (wanted == ANY_STATE || wanted == ((struct closed_block *)range)->state)
-               ? TN_STOP_AND_REMOVE
-               : TN_GO_ON;
-}
-
-static struct closed_block *take(const void *ptr, enum closed_state state)
-{
-    return (struct closed_block *)tn_ranges_at(ptr, take_if_in, &state);
-}
-
-/* False for NULL. */
-static bool discard(struct closed_block *closed_block)
-{
-    if (!closed_block)
-        return false;
-    if (closed_block->state == OCCUPIED) {
-        (void)munmap(page_of(closed_block), 1);
-        occupied_count--;
-    } else if (closed_block->state != LOST) {
-        tn_ambiguous_blocks--;
-    }
-    free(closed_block);
-    return true;
-}
-
 bool tn_closed_block_release(const void *ptr)
 {
-    return discard(take(ptr, ANY_STATE));
+    return discard(take(ptr, false)) || tn_ambiguous_free((void *)ptr) == TARN_OK;
+}
+
+/* In place, so that a free on another thread never misses the record. */
+static enum verdict note_free(void *unused, struct range *range)
+{
+    struct closed_block *closed_block = (struct closed_block *)range;
+
+    (void)unused;
+    if (range->allocator || closed_block->state != AMBIGUOUS)
+        return TN_GO_ON;
+    closed_block->state = FREED_ONCE;
+    return TN_STOP;
 }
 
 /* Either free may have been the newer block's, and this one's stream may be the closed device's. */
@@ -163,29 +180,28 @@ static tarn_status free_newer(tarn_resource *owner, void *ptr)
     if (owner->device->backend->streams)
         TN_TRY(tn_device_drain(owner->device));
     TN_TRY(tn_free_to_owner(NULL, ptr, NULL));
-    while (discard(take(ptr, FREED_ONCE)))
-        continue;
+    forget_frees(ptr);
     return TARN_OK;
 }
 
 tarn_status tn_ambiguous_free(void *ptr)
 {
-    struct closed_block *closed_block = take(ptr, AMBIGUOUS);
-    bool is_last = !closed_block;
+    struct closed_block *last = NULL;
     tarn_resource *owner;
     struct extent block;
     tarn_status status = TARN_OK;
 
-    if (is_last && (closed_block = take(ptr, FREED_ONCE)) == NULL)
+    if (!tn_ranges_at(ptr, note_free, NULL) && (last = take(ptr, true)) == NULL)
         return TN_NOT_HELD;
     owner = tn_owner_of(ptr, &block);
-    if (owner && !tn_device_is_closed(owner->device)) {
-        closed_block->state = FREED_ONCE;
-        tn_range_add(&closed_block->range);
-        status = is_last ? free_newer(owner, ptr) : TARN_OK;
-    } else {
-        discard(closed_block);
-    }
+    if (owner && !tn_device_is_closed(owner->device))
+        status = last ? free_newer(owner, ptr) : TARN_OK;
+    else if (!last)
+        last = take(ptr, true);
+    if (status == TARN_OK)
+        discard(last);
+    else
+        tn_range_add(&last->range);
     tarn_resource_unref(owner);
     return status;
 }

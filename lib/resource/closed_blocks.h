@@ -13,7 +13,7 @@ void tn_closed_blocks_free(tarn_resource *resource);
 void tn_closed_blocks_note(tarn_resource *resource);
 /* After a CUDA context has gone: keeps the driver from reusing those that it has let go of. */
 void tn_closed_blocks_occupy(void);
-/* Forgets one at this address. False if there is none. */
+/* Frees one at this address, and a newer block that waited for that. False if there is none. */
 bool tn_closed_block_release(const void *ptr);
 
 /*

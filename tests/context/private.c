@@ -268,6 +268,102 @@ TEST_EACH(the_free_of_a_closed_block_leaves_a_newer_one_at_its_address_alone, 10
     buffer_delete(buffer);
 }
 
+/* A block of a closed device, and a newer one at its address. */
+struct twins {
+    struct block buffer;
+    tarn_context *older;
+    tarn_context *newer;
+    tarn_resource *resource; /* the newer one's */
+    int device;
+};
+
+/* On a new device. */
+static tarn_context *take_the_buffer(struct twins *twins)
+{
+    tarn_context *context;
+
+    twins->device = private_device("pool");
+    serve_from(twins->device, twins->buffer.ptr);
+    context = context_on(twins->device);
+    EXPECT(alloc_on(context, BYTES) == twins->buffer.ptr);
+    return context;
+}
+
+static struct twins twins_new(void)
+{
+    struct twins twins = {.buffer = buffer_new(BYTES)};
+
+    twins.older = take_the_buffer(&twins);
+    EXPECT_OK(tarn_device_close(twins.device));
+    twins.newer = take_the_buffer(&twins);
+    EXPECT_OK(tarn_get_device_resource(twins.device, &twins.resource));
+    return twins;
+}
+
+static void twins_delete(struct twins twins)
+{
+    EXPECT_STATUS(tarn_free(twins.buffer.ptr, NULL), TARN_ERR_INVALID, "");
+    tarn_resource_unref(twins.resource);
+    EXPECT_OK(tarn_device_close(twins.device));
+    tarn_context_unref(twins.older);
+    tarn_context_unref(twins.newer);
+    buffer_delete(twins.buffer);
+}
+
+TEST(a_newer_block_that_was_freed_goes_when_a_context_frees_the_closed_one)
+{
+    struct twins twins;
+
+    require_gpu();
+    twins = twins_new();
+    EXPECT_OK(tarn_free(twins.buffer.ptr, tarn_context_stream(twins.newer)));
+    EXPECT_OK(tarn_context_free(twins.older, twins.buffer.ptr));
+    EXPECT_SIZE(stats_of(twins.resource).live_count, ==, 0);
+    twins_delete(twins);
+}
+
+TEST(two_frees_settle_an_address_whose_newer_device_closes_between_them)
+{
+    struct twins twins;
+
+    require_gpu();
+    twins = twins_new();
+    EXPECT_OK(tarn_free(twins.buffer.ptr, tarn_context_stream(twins.newer)));
+    EXPECT_OK(tarn_device_close(twins.device));
+    EXPECT_OK(tarn_free(twins.buffer.ptr, NULL));
+    twins_delete(twins);
+}
+
+struct twin_frees {
+    struct twins twins;
+    tarn_stream streams[2];
+    atomic_size_t arrivals;
+};
+
+static void free_a_twin(size_t index, void *data)
+{
+    struct twin_frees *frees = data;
+
+    frees->arrivals++;
+    for (int spins = 0; frees->arrivals < 2 && spins < 100000; spins++)
+        continue;
+    EXPECT_OK(tarn_free(frees->twins.buffer.ptr, frees->streams[index]));
+}
+
+TEST(two_threads_may_free_a_closed_block_and_a_newer_one_at_its_address)
+{
+    require_sim();
+    for (int round = 0; round < 300; round++) {
+        struct twin_frees frees = {.twins = twins_new()};
+
+        frees.streams[0] = tarn_context_stream(frees.twins.older);
+        frees.streams[1] = tarn_context_stream(frees.twins.newer);
+        run_threads(2, free_a_twin, &frees);
+        EXPECT_SIZE(stats_of(frees.twins.resource).live_count, ==, 0);
+        twins_delete(frees.twins);
+    }
+}
+
 static void close_or_release(size_t index, void *data)
 {
     struct estate *estate = data;
