@@ -120,7 +120,7 @@ void tn_handles_return(tarn_context *context);
 
 struct pins_hold {
     uintptr_t starts[2];
-    size_t bytes; /* 0 if nothing is pinned, and so nothing is held */
+    size_t bytes;
     struct pins_hold *next;
 };
 

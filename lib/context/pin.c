@@ -22,21 +22,22 @@ struct range {
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct range *pins;
-static struct range *regions;
-static atomic_bool has_regions; /* stays set while the only one is locked anew */
+static struct range *regions; /* changes under both mutexes */
 
-/* Apart from the mutex, so that a hold can end while a change keeps new ones out. */
+/* Apart from the mutex, so that a change holds up no copy of other memory. */
 static pthread_mutex_t holds_mutex = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t hold_ended = PTHREAD_COND_INITIALIZER;
+static pthread_cond_t something_ended = PTHREAD_COND_INITIALIZER; /* a hold, or a change */
 static struct pins_hold *holds;
+static struct range changing; /* gets no new hold until the change has ended */
 
 /* A fork does not wait for the mutex, so the list of pins is whole at every moment. */
 static void forget_gpus(void *unused)
 {
     (void)unused;
-    pthread_mutex_init(&mutex, NULL); /* the child has no GPU, and so no use for holds */
+    pthread_mutex_init(&mutex, NULL);
+    pthread_mutex_init(&holds_mutex, NULL);
+    pthread_cond_init(&something_ended, NULL);
     regions = NULL;
-    atomic_store(&has_regions, false);
     for (struct range *pin = pins; pin; pin = pin->next)
         if (pin->device->backend->gpu)
             pin->count = 0;
@@ -95,20 +96,47 @@ static tarn_status drain_all(void)
     return TARN_OK;
 }
 
+static bool touches(const struct pins_hold *hold, const struct range *range)
+{
+    for (size_t i = 0; i < TN_COUNT(hold->starts); i++)
+        if (hold->starts[i] < range->end && range->start < hold->starts[i] + hold->bytes)
+            return true;
+    return false;
+}
+
 static bool is_held(const struct range *range)
 {
-    for (const struct pins_hold *hold = holds; hold; hold = hold->next)
-        for (size_t i = 0; i < TN_COUNT(hold->starts); i++)
-            if (hold->starts[i] < range->end && range->start < hold->starts[i] + hold->bytes)
-                return true;
-    return false;
+    const struct pins_hold *hold = holds;
+
+    while (hold && !touches(hold, range))
+        hold = hold->next;
+    return hold != NULL;
 }
 
 static void await_holds(const struct range *range)
 {
     pthread_mutex_lock(&holds_mutex);
+    changing.start = changing.end ? tn_min(changing.start, range->start) : range->start;
+    changing.end = tn_max(changing.end, range->end);
     while (is_held(range))
-        pthread_cond_wait(&hold_ended, &holds_mutex);
+        pthread_cond_wait(&something_ended, &holds_mutex);
+    pthread_mutex_unlock(&holds_mutex);
+}
+
+/* Lets go of the mutex. */
+static void end_change(void)
+{
+    pthread_mutex_lock(&holds_mutex);
+    changing.end = 0;
+    pthread_cond_broadcast(&something_ended);
+    pthread_mutex_unlock(&holds_mutex);
+    pthread_mutex_unlock(&mutex);
+}
+
+static void relink(struct range **link, struct range *region)
+{
+    pthread_mutex_lock(&holds_mutex);
+    *link = region;
     pthread_mutex_unlock(&holds_mutex);
 }
 
@@ -124,7 +152,7 @@ static tarn_status unlock(struct range **link)
         status = device->backend->gpu->unpin(device, (void *)region->start);
     if (status != TARN_OK && !is_gone(device))
         return status;
-    *link = region->next;
+    relink(link, region->next);
     free(region);
     return TARN_OK;
 }
@@ -145,8 +173,7 @@ static tarn_status lock(struct range **link, const struct range *wanted)
     }
     *region = *wanted;
     region->next = *link;
-    *link = region;
-    atomic_store(&has_regions, true);
+    relink(link, region);
     return TARN_OK;
 }
 
@@ -165,7 +192,6 @@ static tarn_status settle(void)
     }
     while (*link)
         TN_TRY(unlock(link));
-    atomic_store(&has_regions, regions != NULL);
     return TARN_OK;
 }
 
@@ -253,7 +279,7 @@ static tarn_status change(int device, void *ptr, size_t bytes,
         return tarn_fail(TARN_ERR_INVALID, "the host has no such memory");
     pthread_mutex_lock(&mutex);
     status = act(&asked);
-    pthread_mutex_unlock(&mutex);
+    end_change();
     return status;
 }
 
@@ -282,7 +308,7 @@ void tn_pins_forget(struct device *device)
             pin->count = 0;
     (void)settle();
     drop_unused_pins();
-    pthread_mutex_unlock(&mutex);
+    end_change();
 }
 
 TN_ON_RESET(TN_RESET_PINS, tn_pins_forget)
@@ -299,16 +325,14 @@ static size_t run_at(uintptr_t at, size_t bytes)
 
 size_t tn_pins_hold(struct pins_hold *hold, const void *to, const void *from, size_t bytes)
 {
-    *hold = (struct pins_hold){.starts = {(uintptr_t)to, (uintptr_t)from}};
-    if (!atomic_load(&has_regions))
-        return bytes;
-    pthread_mutex_lock(&mutex);
-    hold->bytes = run_at(hold->starts[0], run_at(hold->starts[1], bytes));
+    *hold = (struct pins_hold){.starts = {(uintptr_t)to, (uintptr_t)from}, .bytes = bytes};
     pthread_mutex_lock(&holds_mutex);
+    while (touches(hold, &changing))
+        pthread_cond_wait(&something_ended, &holds_mutex);
+    hold->bytes = run_at(hold->starts[0], run_at(hold->starts[1], bytes));
     hold->next = holds;
     holds = hold;
     pthread_mutex_unlock(&holds_mutex);
-    pthread_mutex_unlock(&mutex);
     return hold->bytes;
 }
 
@@ -316,12 +340,10 @@ void tn_pins_release(const struct pins_hold *hold)
 {
     struct pins_hold **link = &holds;
 
-    if (hold->bytes == 0)
-        return;
     pthread_mutex_lock(&holds_mutex);
     while (*link != hold)
         link = &(*link)->next;
     *link = hold->next;
-    pthread_cond_signal(&hold_ended);
+    pthread_cond_broadcast(&something_ended);
     pthread_mutex_unlock(&holds_mutex);
 }

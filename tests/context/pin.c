@@ -202,3 +202,52 @@ TEST_EACH(pinned_memory_may_be_written_while_another_thread_pins_a_neighbour, 3,
     run_threads(2, write_or_pin, &transfers);
     transfers_end(&transfers);
 }
+
+TEST_EACH(memory_may_be_written_while_another_thread_pins_the_only_range, 3, transfer_name)
+{
+    struct transfers transfers;
+
+    require_gpu();
+    transfers = transfers_begin(row);
+    EXPECT_OK(tarn_host_unpin(test_device, buffer, 2 * PART));
+    for (int round = 0; round < 10; round++) {
+        transfers.is_over = false;
+        run_threads(2, write_or_pin, &transfers);
+    }
+    finish(transfers.context, transfers.source);
+}
+
+struct slow_unpin {
+    struct transfers transfers;
+    struct gate *gate;
+};
+
+static void unpin_or_write_elsewhere(size_t index, void *data)
+{
+    struct slow_unpin *slow = data;
+    char *source = slow->transfers.source;
+
+    if (index == 0) {
+        EXPECT_OK(tarn_host_unpin(test_device, buffer, 2 * PART));
+        return;
+    }
+    sleep_ms(50);
+    EXPECT_OK(tarn_context_memset(slow->transfers.context, source, 1, PART));
+    EXPECT_OK(
+        tarn_context_copy(slow->transfers.context, source + PART, source, PART, TARN_COPY_DETECT));
+    gate_open(slow->gate);
+}
+
+TEST(an_unpin_that_waits_for_the_device_holds_up_no_write_to_other_memory)
+{
+    struct slow_unpin slow;
+    tarn_stream busy;
+
+    require_sim();
+    slow.transfers = transfers_begin(0);
+    busy = stream_new();
+    slow.gate = gate_close_with_kernel(busy);
+    run_threads(2, unpin_or_write_elsewhere, &slow);
+    stream_delete(busy);
+    finish(slow.transfers.context, slow.transfers.source);
+}
