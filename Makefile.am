@@ -214,8 +214,10 @@ libtarn_la_SOURCES = \
 	resources/record/descriptor.h \
 	resources/record/file.c \
 	resources/record/file.h \
-	resources/vmm/evict.c \
+	resources/vmm/addresses.c \
 	resources/vmm/grow.c \
+	resources/vmm/idle.c \
+	resources/vmm/pages.c \
 	resources/vmm/vmm.c \
 	resources/vmm/vmm.h
 if HAVE_CUDA

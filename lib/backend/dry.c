@@ -48,16 +48,15 @@ static tarn_status dry_free_bytes(struct device *device, size_t *out)
 }
 
 tarn_status tn_counted_page_create(struct device *device, const struct page_kind *kind,
-                                   tn_page *out)
+                                   struct page *page)
 {
-    *out = 0;
-    return charge(device, kind->bytes);
+    (void)kind;
+    return charge(device, page->bytes);
 }
 
-void tn_counted_page_destroy(struct device *device, const struct page_kind *kind, tn_page page)
+void tn_counted_page_destroy(struct device *device, struct page page)
 {
-    (void)page;
-    atomic_fetch_sub(&device->used_bytes, kind->bytes);
+    atomic_fetch_sub(&device->used_bytes, page.bytes);
 }
 
 static tarn_status pages_prepare(struct device *device, struct page_kind *kind)
@@ -80,16 +79,16 @@ static tarn_status pages_unreserve(struct device *device, uintptr_t start, size_
     return TARN_OK;
 }
 
-static tarn_status pages_map(struct device *device, const struct page_kind *kind, tn_page page,
+static tarn_status pages_map(struct device *device, const struct page_kind *kind, struct page page,
                              uintptr_t start)
 {
     (void)device, (void)kind, (void)page, (void)start;
     return TARN_OK;
 }
 
-static tarn_status pages_unmap(struct device *device, const struct page_kind *kind, uintptr_t start)
+static tarn_status pages_unmap(struct device *device, struct page page, uintptr_t start)
 {
-    (void)device, (void)kind, (void)start;
+    (void)device, (void)page, (void)start;
     return TARN_OK;
 }
 

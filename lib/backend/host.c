@@ -79,20 +79,20 @@ static tarn_status pages_unreserve(struct device *device, uintptr_t start, size_
 }
 
 /* The kernel finds a page when it is touched, so here one is only a share of the host's memory. */
-static tarn_status pages_map(struct device *device, const struct page_kind *kind, tn_page page,
+static tarn_status pages_map(struct device *device, const struct page_kind *kind, struct page page,
                              uintptr_t start)
 {
     (void)device;
-    (void)page;
-    if (mprotect((void *)start, kind->bytes, PROT_READ | PROT_WRITE) != 0)
+    (void)kind;
+    if (mprotect((void *)start, page.bytes, PROT_READ | PROT_WRITE) != 0)
         return tarn_fail(TARN_ERR_OUT_OF_MEMORY, "the kernel refuses to commit more memory");
     return TARN_OK;
 }
 
-static tarn_status pages_unmap(struct device *device, const struct page_kind *kind, uintptr_t start)
+static tarn_status pages_unmap(struct device *device, struct page page, uintptr_t start)
 {
     (void)device;
-    if (map_nothing((void *)start, kind->bytes) == MAP_FAILED)
+    if (map_nothing((void *)start, page.bytes) == MAP_FAILED)
         return tarn_fail(TARN_ERR_OUT_OF_MEMORY, "the process has too many mappings");
     return TARN_OK;
 }

@@ -7,8 +7,6 @@
 #include <tarn/resources/async.h>
 #include <tarn/resources/vmm.h>
 
-typedef unsigned long long tn_page;
-
 /* The driver's own stream-ordered pools. */
 struct backend_pools {
     tarn_status (*create)(struct device *, tarn_driver_pool *out);
@@ -22,22 +20,29 @@ struct backend_pools {
 };
 
 struct page_kind {
-    size_t bytes;
+    size_t granule; /* every page's size and address is a multiple of this */
     uint64_t peers;
     bool rdma;
 };
 
+struct page {
+    unsigned long long handle;
+    size_t bytes;
+};
+
 /* Virtual memory: pages that are mapped into reserved addresses. Unmapping waits for nothing. */
 struct backend_pages {
-    /* Checks that the device can do this, and settles the size and the peers (its own bit too). */
+    /* Checks that the device can do this, and settles the granule and the peers (its own bit too).
+     */
     tarn_status (*prepare)(struct device *, struct page_kind *);
     tarn_status (*reserve)(struct device *, size_t bytes, size_t alignment, uintptr_t *out);
     tarn_status (*unreserve)(struct device *, uintptr_t start, size_t bytes);
-    tarn_status (*create)(struct device *, const struct page_kind *, tn_page *out);
-    void (*destroy)(struct device *, const struct page_kind *, tn_page);
-    /* What a page held at an earlier address may be lost. */
-    tarn_status (*map)(struct device *, const struct page_kind *, tn_page, uintptr_t start);
-    tarn_status (*unmap)(struct device *, const struct page_kind *, uintptr_t start);
+    /* The caller has set the page's size. */
+    tarn_status (*create)(struct device *, const struct page_kind *, struct page *);
+    void (*destroy)(struct device *, struct page);
+    /* A page may have several addresses at once. Only on a GPU do they show the same bytes. */
+    tarn_status (*map)(struct device *, const struct page_kind *, struct page, uintptr_t start);
+    tarn_status (*unmap)(struct device *, struct page, uintptr_t start);
 };
 
 #define TN_IPC_BYTES 64
@@ -65,8 +70,8 @@ struct backend_ranges {
 
 /* Pages that are only counted against the device's size. */
 tarn_status tn_counted_page_create(struct device *device, const struct page_kind *kind,
-                                   tn_page *out);
-void tn_counted_page_destroy(struct device *device, const struct page_kind *kind, tn_page page);
+                                   struct page *page);
+void tn_counted_page_destroy(struct device *device, struct page page);
 
 /* Tells a tool such as compute-sanitizer, if one listens, which bytes may be touched. */
 struct backend_announcer {

@@ -101,14 +101,17 @@ struct request {
     size_t size;
     size_t alignment;
     size_t preferred_size; /* how much to take when there is plenty, to save the next trip */
-    unsigned max_bits;     /* it takes no block with a higher `min_bits` */
-    bool on_host;          /* the memory must have finished: a stream's order is not enough */
-    bool own_only;         /* takes from its own arena, and from nobody else */
-    bool urgent;           /* growth has failed, so it takes what others would rather keep */
-    bool has_asked;        /* about its wishes */
-    bool is_initial;       /* it reserves the pool's initial size */
-    bool may_wait;         /* growing and shrinking may wait for the memory that they take apart */
-    uint64_t patience;     /* it waits for the markers up to this serial; 0: for none */
+    /* Optional: narrows a free range to what the request takes of it. False if that is nothing. */
+    bool (*narrow)(const struct request *, uintptr_t *start, uintptr_t *end);
+    size_t most_size;  /* for that function */
+    unsigned max_bits; /* it takes no block with a higher `min_bits` */
+    bool on_host;      /* the memory must have finished: a stream's order is not enough */
+    bool own_only;     /* takes from its own arena, and from nobody else */
+    bool urgent;       /* growth has failed, so it takes what others would rather keep */
+    bool has_asked;    /* about its wishes */
+    bool is_initial;   /* it reserves the pool's initial size */
+    bool may_wait;     /* growing and shrinking may wait for the memory that they take apart */
+    uint64_t patience; /* it waits for the markers up to this serial; 0: for none */
 };
 
 static inline void tn_arena_lock(const struct arena *arena)

@@ -113,7 +113,19 @@ static struct ready_parts parts_on_offer(const struct request *request, const st
     return tn_ready_parts(offer->heap, block, offer->horizon);
 }
 
-/* The block that has the best fit, in the part that `parts` is left at; or NULL. */
+/* Narrows a free range to what the request takes of it, with at most `wanted` bytes. */
+static bool narrow(const struct request *request, size_t wanted, uintptr_t *start, uintptr_t *end)
+{
+    if (!tn_range_fits(*start, *end - *start, request->size, request->alignment))
+        return false;
+    if (request->narrow)
+        return request->narrow(request, start, end);
+    *start = tn_round_up(*start, request->alignment);
+    *end = tn_min(*end, *start + wanted);
+    return true;
+}
+
+/* The block that has the best fit, in the range that `parts` is left at; or NULL. */
 static struct block *find_fit(const struct request *request, const struct offer *offer,
                               struct ready_parts *parts)
 {
@@ -127,8 +139,7 @@ static struct block *find_fit(const struct request *request, const struct offer 
             if (!tn_range_fits(block->start, block->size, request->size, request->alignment))
                 continue;
             for (*parts = parts_on_offer(request, offer, block); tn_ready_next(parts);)
-                if (tn_range_fits(parts->start, parts->end - parts->start, request->size,
-                                  request->alignment))
+                if (narrow(request, request->preferred_size, &parts->start, &parts->end))
                     return block;
         }
     }
@@ -147,12 +158,9 @@ static tarn_status claim_from(const struct request *request, struct heap *heap,
         return TARN_OK;
     block = find_fit(request, &offer, &parts);
     *found = block != NULL;
-    if (block && claims) {
-        uintptr_t start = tn_round_up(parts.start, request->alignment);
-
-        status = tn_claims_add(request->pool, claims, heap, block, start,
-                               tn_min(request->preferred_size, parts.end - start));
-    }
+    if (block && claims)
+        status =
+            tn_claims_add(request->pool, claims, heap, block, parts.start, parts.end - parts.start);
     close_offer(&offer);
     return status;
 }
@@ -246,46 +254,48 @@ tarn_status tn_claim_range(const struct request *request, uintptr_t start, uintp
     return status;
 }
 
-/* The lowest place in the chain where neighbouring spans have enough between them, or 0. */
-static uintptr_t find_run(const struct request *request, const struct span *span)
+/* The lowest range in the chain where neighbouring spans have enough between them. */
+static bool find_run(const struct request *request, const struct span *span, uintptr_t run[2])
 {
     const struct segment *segment = span->segment;
-    uintptr_t run = span->start;
+    uintptr_t start = span->start;
 
     for (; span && lends_to(request, span->heap) &&
-           run + request->size <= segment->start + segment->size;
+           start + request->size <= segment->start + segment->size;
          span = span->higher) {
         size_t front;
         size_t back;
 
         tn_offer_at_ends(request, span, &front, &back);
-        if (tn_range_fits(run, span->start + front - run, request->size, request->alignment))
-            return tn_round_up(run, request->alignment);
+        run[0] = start;
+        run[1] = span->start + front;
+        if (narrow(request, request->size, &run[0], &run[1]))
+            return true;
         if (front != span->size)
-            run = span->start + span->size - back;
+            start = span->start + span->size - back;
     }
-    return 0;
+    return false;
 }
 
-/* `start` is what find_run gave. */
-static tarn_status claim_run_at(const struct request *request, uintptr_t start,
+static tarn_status claim_run_at(const struct request *request, const uintptr_t run[2],
                                 struct claims *claims, bool *found)
 {
-    *found = start != 0;
-    return start && claims ? tn_claim_range(request, start, start + request->size, claims, found)
-                           : TARN_OK;
+    *found = true;
+    return claims ? tn_claim_range(request, run[0], run[1], claims, found) : TARN_OK;
 }
 
 static tarn_status claim_run(const struct request *request, struct claims *claims, bool *found)
 {
     for (const struct span *chain = request->pool->map.chains; chain && !*found;
          chain = chain->lists[TN_OF_CHAINS].next) {
-        uintptr_t start = find_run(request, chain);
+        uintptr_t run[2];
 
+        if (!find_run(request, chain, run))
+            continue;
         /* Runs pack tightly only if each is the lowest, and a lower one may just be unknown. */
-        if (start && !request->has_asked && !request->urgent && tn_call_has_wishes(request->call))
+        if (!request->has_asked && !request->urgent && tn_call_has_wishes(request->call))
             break;
-        TN_TRY(claim_run_at(request, start, claims, found));
+        TN_TRY(claim_run_at(request, run, claims, found));
     }
     return TARN_OK;
 }
@@ -293,10 +303,13 @@ static tarn_status claim_run(const struct request *request, struct claims *claim
 /* A sealed arena's two heaps are in no chain. */
 static tarn_status claim_own_run(const struct request *request, struct claims *claims, bool *found)
 {
+    uintptr_t run[2];
+
     for (size_t i = 0; i < TN_COUNT(request->arena->heaps); i++) {
         for (const struct span *span = request->arena->heaps[i].spans; span && !*found;
              span = span->lists[TN_OF_HEAP].next)
-            TN_TRY(claim_run_at(request, find_run(request, span), claims, found));
+            if (find_run(request, span, run))
+                TN_TRY(claim_run_at(request, run, claims, found));
     }
     return TARN_OK;
 }

@@ -197,12 +197,13 @@ static tarn_status become_urgent(struct supply *supply, bool *again)
     (void)again;
     tn_pool_collect_finished(supply->request.pool);
     supply->request.urgent = true;
-    supply->request.max_bits = TN_LARGEST_SEGMENT_BITS;
     supply->request.size = tn_round_up(supply->bytes, TN_UNIT);
     if (supply->size_class != 0 && supply->request.size != tn_class_size(supply->bytes))
         supply->size_class = 0;
     if (supply->request.pool->source->moves_memory)
         supply->refused_size = SIZE_MAX;
+    else
+        supply->request.max_bits = TN_LARGEST_SEGMENT_BITS;
     return TARN_OK;
 }
 

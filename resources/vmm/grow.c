@@ -1,163 +1,199 @@
-/* Making a range of addresses usable: choosing where, finding the pages, and mapping them. */
+/*
+ * Putting pages behind a site: new ones while the pool stays close to what has been live at once,
+ * and beyond that idle ones.
+ */
 #include "resources/vmm/vmm.h"
 
 #include <stdlib.h>
 
-/* Where a block will lie: part of one hole, and perhaps the free memory on either side of it. */
-struct site {
-    uintptr_t start; /* of the block */
-    uintptr_t map_start;
-    size_t map_size; /* whole pages; 0: no site yet */
-    const struct span *hole;
+/* What it may reserve beyond its peak. Every byte of that saves moves. */
+#define LEEWAY_SHARE 25
+#define SMALL_PEAK (1024 * TN_MIB)
+#define SMALL_LEEWAY (10 * TN_MIB)
+
+/*
+ * A page costs the same calls whatever its size, but each run of live blocks can strand most of
+ * two. So a page is a small share of the peak, or of the maximum, or else part of one large block.
+ */
+#define PAGES_IN_PEAK 512
+#define PAGES_IN_MAXIMUM 1024
+#define PAGES_IN_BLOCK 2
+#define LARGEST_PAGE_FOR_A_BLOCK (16 * TN_MIB)
+#define LARGEST_PAGE (64 * TN_MIB)
+
+struct building {
+    const struct request *request;
+    struct site site;
+    size_t most; /* that the hole has room for */
+    struct idle_pages idle;
+    struct mapping *pages;
+    size_t new_bytes;
 };
 
-/* The fewest pages; then its own zone; then the smallest hole, which keeps large ones whole. */
-static bool is_better(const struct request *request, const struct site *site,
-                      const struct site *other)
+static size_t whole_granules(const struct pool *pool, size_t bytes)
 {
-    const struct segment *own = ((const struct vmm *)request->pool)->zones[request->heap->is_large];
-
-    if (site->map_size != other->map_size)
-        return site->map_size < other->map_size;
-    if (site->hole->segment != other->hole->segment)
-        return site->hole->segment == own;
-    if (site->hole->size != other->hole->size)
-        return site->hole->size < other->hole->size;
-    return site->start < other->start;
+    return bytes & ~(pool->granule - 1);
 }
 
-static void consider(const struct request *request, const struct span *hole, uintptr_t start,
-                     uintptr_t lowest, uintptr_t highest, struct site *best)
+/* What may be created without passing the peak's leeway or the maximum. */
+static size_t allowance_of(const struct vmm *vmm)
 {
-    size_t page = ((const struct vmm *)request->pool)->kind.bytes;
-    uintptr_t end = start + request->size;
-    uintptr_t map_start = tn_max(start & ~(page - 1), hole->start);
-    uintptr_t map_end = tn_min(tn_round_up(end, page), hole->start + hole->size);
-    struct site site = {start, map_start, map_end - map_start, hole};
+    const struct pool *pool = &vmm->pool;
+    size_t peak = vmm->peak_bytes;
+    size_t budget = peak + (peak < SMALL_PEAK ? SMALL_LEEWAY : peak / LEEWAY_SHARE);
 
-    if (start < lowest || end > highest || map_end <= map_start)
-        return;
-    if (best->map_size == 0 || is_better(request, &site, best))
-        *best = site;
+    return whole_granules(
+        pool, tn_min(budget - tn_min(pool->reserved_bytes, budget), tn_pool_headroom(pool)));
 }
 
-/* The block may reach into the hole's neighbours by multiples of `grain`. */
-static void survey(const struct request *request, const struct span *hole, size_t grain,
-                   struct site *best)
+static size_t page_size_for(const struct request *request)
 {
-    uintptr_t end = hole->start + hole->size;
-    size_t below = 0;
-    size_t above = 0;
-    size_t unused;
+    const struct vmm *vmm = tn_vmm_of(request);
+    const struct pool *pool = request->pool;
+    size_t size = tn_max(tn_min(vmm->peak_bytes / PAGES_IN_PEAK, LARGEST_PAGE),
+                         tn_min(request->size / PAGES_IN_BLOCK, LARGEST_PAGE_FOR_A_BLOCK));
 
-    if (hole->lower)
-        tn_offer_at_ends(request, hole->lower, &unused, &below);
-    if (hole->higher)
-        tn_offer_at_ends(request, hole->higher, &above, &unused);
-    /* A neighbour that would do by itself has been passed over for a reason, or will be seen. */
-    below = tn_min(below, request->size - TN_UNIT) & ~(grain - 1);
-    above = tn_min(above, request->size - TN_UNIT) & ~(grain - 1);
-    consider(request, hole, tn_round_up(hole->start - below, request->alignment),
-             hole->start - below, end + above, best);
-    consider(request, hole, (end + above - request->size) & ~(request->alignment - 1),
-             hole->start - below, above > 0 ? end + above : 0, best);
+    size = vmm->has_one_page_size ? 0 : tn_min(size, pool->max_bytes / PAGES_IN_MAXIMUM);
+    return tn_max(whole_granules(pool, size), pool->granule);
 }
 
-static tarn_status choose_site(const struct request *request, size_t grain, struct site *site)
+static size_t bytes_of(const struct building *building)
 {
-    const struct vmm *vmm = (const struct vmm *)request->pool;
-    const struct segment *own = vmm->zones[request->heap->is_large];
+    return building->idle.bytes + building->new_bytes;
+}
 
-    *site = (struct site){0};
-    for (const struct span *hole = vmm->holes->spans; hole; hole = hole->lists[TN_OF_HEAP].next)
-        if (hole->segment == own || request->urgent)
-            survey(request, hole, grain, site);
-    if (site->map_size == 0)
-        return tarn_fail(TARN_ERR_OUT_OF_MEMORY,
-                         "its %s of addresses have no gap of that size between the live blocks",
-                         tn_bytes(vmm->size).text);
+/* Until the site has so many bytes. Short of memory it tries the smallest pages. May let go. */
+static tarn_status create_pages(struct building *building, size_t wanted)
+{
+    struct vmm *vmm = tn_vmm_of(building->request);
+    size_t size = page_size_for(building->request);
+
+    while (bytes_of(building) < wanted) {
+        struct mapping *mapping = NULL;
+        tarn_status status;
+
+        size = tn_min(size, wanted - bytes_of(building));
+        status = tn_vmm_create_page(vmm, size, &mapping);
+        if (tn_is_shortage(status) && size > vmm->pool.granule) {
+            size = vmm->pool.granule;
+            continue;
+        }
+        TN_TRY(status);
+        mapping->next = building->pages;
+        building->pages = mapping;
+        building->new_bytes += size;
+    }
     return TARN_OK;
 }
 
-/* A new page, if the maximum and the device allow it. May let go. */
-static tarn_status create_page(struct vmm *vmm, tn_page *out)
+/* Pages that fit come first, and then one that reaches past the site. May let go. */
+static tarn_status find_idle(struct building *building, size_t at_least)
 {
-    struct pool *pool = &vmm->pool;
-    tarn_status status;
+    size_t needed = building->site.map_size - building->new_bytes;
 
-    TN_TRY(tn_pool_check_room(pool, vmm->kind.bytes));
-    pthread_mutex_unlock(&pool->mutex);
-    status = vmm->calls->create(pool->resource.device, &vmm->kind, out);
-    pthread_mutex_lock(&pool->mutex);
-    pool->reserved_bytes += status == TARN_OK ? vmm->kind.bytes : 0;
-    return status;
+    TN_TRY(tn_vmm_find_idle(&building->idle, at_least, needed));
+    if (building->idle.bytes >= at_least || building->most == building->site.map_size)
+        return TARN_OK;
+    return tn_vmm_find_idle(&building->idle, at_least, building->most - building->new_bytes);
 }
 
-/* Fills `pages` with new ones, and if it is urgent with idle ones. `have` counts them. */
-static tarn_status find_pages(const struct request *request, tn_page *pages, size_t wanted,
-                              size_t *have)
+/* All are found before any is waited for, so that a request that must fail costs no wait. */
+static tarn_status find_pages(struct building *building, size_t ample)
 {
-    struct vmm *vmm = (struct vmm *)request->pool;
-    struct idle_pages idle;
-    tarn_status shortage = TARN_OK;
+    const struct request *request = building->request;
+    struct vmm *vmm = tn_vmm_of(request);
+    size_t needed = building->site.map_size;
+    size_t allowance = request->is_initial ? needed : allowance_of(vmm);
+    struct error cause;
     tarn_status status;
 
-    if (!request->urgent)
-        TN_TRY(tn_pool_check_room(&vmm->pool, wanted * vmm->kind.bytes));
-    while (*have < wanted && (shortage = create_page(vmm, &pages[*have])) == TARN_OK)
-        ++*have;
-    if (!request->urgent || !tn_is_shortage(shortage))
-        return shortage;
-
-    /* All are found before any is moved, so that a request that must fail costs no wait. */
-    status = tn_vmm_find_idle(request, wanted - *have, &idle);
-    if (status == TARN_OK && *have + idle.count < wanted)
-        status = tn_error_prefix(shortage, "it needs %zu more pages of %s, and %zu are idle",
-                                 wanted - *have, tn_bytes(vmm->kind.bytes).text, idle.count);
-    if (status == TARN_OK)
-        status = tn_vmm_await_idle(&idle);
-    while (status == TARN_OK && *have < wanted &&
-           (status = tn_vmm_evict(&idle, &pages[*have])) == TARN_OK)
-        ++*have;
-    tn_claims_release(request->pool, &idle.claims);
-    return status;
-}
-
-/* Maps the site's pages, all or none. May let go. */
-static tarn_status map_site(const struct request *request, const struct site *site)
-{
-    struct pool *pool = request->pool;
-    struct vmm *vmm = (struct vmm *)pool;
-    struct device *device = pool->resource.device;
-    size_t page = vmm->kind.bytes;
-    size_t wanted = site->map_size / page;
-    tn_page *pages = tn_vmm_page_at(vmm, site->map_start);
-    size_t have = 0;
-    size_t mapped = 0;
-    tarn_status status = find_pages(request, pages, wanted, &have);
-
-    pthread_mutex_unlock(&pool->mutex);
-    while (status == TARN_OK && mapped < wanted &&
-           (status = vmm->calls->map(device, &vmm->kind, pages[mapped],
-                                     site->map_start + mapped * page)) == TARN_OK)
-        mapped++;
-    for (size_t i = 0; status != TARN_OK && i < have; i++) {
-        if (i < mapped)
-            (void)vmm->calls->unmap(device, &vmm->kind, site->map_start + i * page);
-        vmm->calls->destroy(device, &vmm->kind, pages[i]);
+    if (allowance < needed) {
+        vmm->peak_bytes = tn_max(vmm->peak_bytes, tn_pool_taken_bytes(&vmm->pool) + request->size);
+        allowance = allowance_of(vmm);
     }
-    pthread_mutex_lock(&pool->mutex);
-    if (status == TARN_OK)
-        pool->peak_reserved_bytes = tn_max(pool->peak_reserved_bytes, pool->reserved_bytes);
-    else
-        pool->reserved_bytes -= have * page;
-    return status;
+    building->idle.request.may_wait = false;
+    if (allowance < needed)
+        TN_TRY(find_idle(building, needed - allowance));
+    else if (needed < page_size_for(request))
+        needed = tn_max(needed, tn_min(tn_min(allowance, building->most),
+                                       tn_min(page_size_for(request), ample)));
+    status = tn_pool_check_room(&vmm->pool, needed - tn_min(needed, building->idle.bytes));
+    if (status == TARN_OK || request->urgent)
+        status = create_pages(building, needed);
+    if (!tn_is_shortage(status) || !request->urgent || request->is_initial)
+        return status;
+
+    cause = *tn_error();
+    needed = building->site.map_size - tn_min(building->new_bytes, building->site.map_size);
+    building->idle.request.may_wait = request->may_wait;
+    TN_TRY(find_idle(building, needed));
+    if (building->idle.bytes >= needed)
+        return TARN_OK;
+    *tn_error() = cause;
+    return tn_error_prefix(status, "it needs %s more of pages, and %s are idle",
+                           tn_bytes(needed).text, tn_bytes(building->idle.bytes).text);
 }
 
-/*
- * Sets aside the free memory on either side of the hole, lest its pages be taken for idle. If
- * another thread has just used that, the site is short, and the caller comes back.
+static void undo_pages(struct building *building)
+{
+    for (struct mapping *mapping = building->pages, *next; mapping; mapping = next) {
+        next = mapping->next;
+        if (mapping->leaving)
+            tn_vmm_put_back(building->request, mapping);
+        else
+            tn_vmm_destroy_page(tn_vmm_of(building->request), mapping);
+    }
+}
+
+/* Behind the work that still uses the pages at their old addresses, which so gets a marker too. */
+static uint64_t stamp_for(const struct building *building)
+{
+    for (const struct mapping *mapping = building->pages; mapping; mapping = mapping->next)
+        if (mapping->leaving &&
+            mapping->leaving->last_use.stamp > tn_lane_finished(mapping->leaving->last_use.lane))
+            return tn_request_stamp(building->request);
+    return 0;
+}
+
+/* Where so many bytes cover the site, in the hole as it is now. 0 if another thread has taken it.
  */
+static uintptr_t start_for(const struct building *building, size_t bytes)
+{
+    const struct vmm *vmm = tn_vmm_of(building->request);
+    const struct site *site = &building->site;
+    const struct span *hole = tn_span_at(&vmm->pool.map, site->map_start);
+
+    if (hole->heap != vmm->holes || hole->size < bytes ||
+        hole->start + hole->size < site->map_start + site->map_size)
+        return 0;
+    return tn_min(site->map_start, hole->start + hole->size - bytes);
+}
+
+/* May let go. */
+static tarn_status map_pages(struct building *building)
+{
+    struct vmm *vmm = tn_vmm_of(building->request);
+    struct pool *pool = &vmm->pool;
+    uintptr_t start = start_for(building, bytes_of(building));
+    uint64_t stamp = stamp_for(building);
+    struct span *span = NULL;
+    tarn_status status;
+
+    if (start == 0)
+        return TARN_OK;
+    TN_TRY(tn_vmm_cut_hole(vmm, start, bytes_of(building), &span));
+    status = tn_vmm_map(vmm, building->pages, start);
+    if (status != TARN_OK) {
+        tn_pool_graft(pool, span, vmm->holes, 0);
+        return status;
+    }
+    tn_pool_graft(pool, span, building->request->heap, stamp);
+    pool->peak_reserved_bytes = tn_max(pool->peak_reserved_bytes, pool->reserved_bytes);
+    building->pages = NULL;
+    return TARN_OK;
+}
+
+/* Sets aside the free memory on either side of the hole, lest its pages be taken for idle. */
 static tarn_status claim_sides(const struct request *request, const struct site *site,
                                struct claims *sides)
 {
@@ -171,34 +207,27 @@ static tarn_status claim_sides(const struct request *request, const struct site 
     return TARN_OK;
 }
 
-/* Takes the site's part of the hole, as a span of no heap. */
-static tarn_status cut_hole(struct vmm *vmm, const struct site *site, struct span **out)
+/*
+ * Gives the request's heap a site with pages behind it. If another thread has used part of the site
+ * meanwhile, it is short, and the caller comes back. May let go.
+ */
+static tarn_status build(const struct request *request, size_t ample, size_t spare)
 {
-    struct claims claims = {0};
-
-    TN_TRY(tn_claims_add(&vmm->pool, &claims, vmm->holes, site->hole->edge.after, site->map_start,
-                         site->map_size));
-    *out = tn_pool_cut(&vmm->pool, claims.first);
-    if (*out)
-        return TARN_OK;
-    tn_claims_release(&vmm->pool, &claims);
-    return tn_fail_metadata();
-}
-
-/* Gives the request's heap the whole site, with pages behind it. May let go. */
-static tarn_status build_on(const struct request *request, const struct site *site)
-{
-    struct vmm *vmm = (struct vmm *)request->pool;
+    struct building building = {.request = request, .idle = tn_vmm_idle_pages(request)};
     struct claims sides = {0};
-    struct span *span = NULL;
-    tarn_status status = claim_sides(request, site, &sides);
+    tarn_status status;
 
+    TN_TRY(tn_vmm_choose_site(request, spare, &building.site));
+    building.most = building.site.hole->size;
+    status = claim_sides(request, &building.site, &sides);
     if (status == TARN_OK)
-        status = cut_hole(vmm, site, &span);
-    if (span) {
-        status = map_site(request, site);
-        tn_pool_graft(request->pool, span, status == TARN_OK ? request->heap : vmm->holes, 0);
-    }
+        status = find_pages(&building, ample);
+    if (status == TARN_OK)
+        status = tn_vmm_take_idle(&building.idle, &building.pages);
+    if (status == TARN_OK)
+        status = map_pages(&building);
+    undo_pages(&building);
+    tn_claims_release(request->pool, &building.idle.claims);
     if (status == TARN_OK)
         status = tn_claims_settle(request, &sides);
     tn_claims_release(request->pool, &sides);
@@ -206,54 +235,33 @@ static tarn_status build_on(const struct request *request, const struct site *si
     return status;
 }
 
-/* Finished memory beside a hole saves pages, so that is asked about first. May let go. */
-static tarn_status choose_first_site(const struct request *request, struct site *site)
+static tarn_status grow(const struct request *request, size_t ample)
 {
-    tarn_status status;
+    const struct vmm *vmm = tn_vmm_of(request);
+    tarn_status status = build(request, ample, 0);
 
-    tn_call_forget_wishes(request->call);
-    status = choose_site(request, TN_UNIT, site);
-    if (tn_call_has_wishes(request->call)) {
-        TN_TRY(tn_call_inquire(request, TN_POLL));
-        status = choose_site(request, TN_UNIT, site);
-    }
-    /* Short of addresses: without the idle pages between them, holes run together. */
-    if (status == TARN_ERR_OUT_OF_MEMORY && request->urgent) {
-        TN_TRY(tn_vmm_shrink(request, 0));
-        status = choose_site(request, TN_UNIT, site);
-    }
-    return status;
-}
-
-static tarn_status grow(const struct request *request)
-{
-    size_t page = ((const struct vmm *)request->pool)->kind.bytes;
-    struct site site;
-    tarn_status status;
-
-    TN_TRY(choose_first_site(request, &site));
-    status = build_on(request, &site);
-    /* A block that begins or ends within an idle page may lie on one page more than it needs. */
-    if (tn_is_shortage(status) && request->urgent &&
-        site.start % page + request->size > tn_round_up(request->size, page)) {
-        TN_TRY(choose_site(request, page, &site));
-        status = build_on(request, &site);
-    }
+    /* A block that reaches into idle pages may lie on more than it needs, and leaves no room for a
+     * large one. */
+    if (tn_is_shortage(status) && request->urgent && !request->is_initial)
+        status = build(request, ample,
+                       tn_max(vmm->pool.granule,
+                              tn_min(LARGEST_PAGE, vmm->pool.max_bytes / PAGES_IN_MAXIMUM)));
     return status;
 }
 
 tarn_status tn_vmm_grow(const struct request *request, size_t size)
 {
     struct request patient = *request;
-    tarn_status status = grow(request);
+    tarn_status status;
 
-    (void)size; /* a page is preferred size enough, and more can be added right behind it */
+    TN_TRY(tn_vmm_unmap_old(tn_vmm_of(request), NULL));
+    status = grow(request, size);
     if (!request->may_wait)
         return status;
     /* Busy memory that shares its page with a live block can serve only where it is. */
     patient.patience = TN_NO_SERIAL;
     if (tn_is_shortage(status))
-        status = grow(&patient);
+        status = grow(&patient, size);
     /* A stream that broke its promise cannot be waited for, and keeps its memory. */
     return status == TARN_ERR_UNSUPPORTED
                ? tn_error_prefix(TARN_ERR_OUT_OF_MEMORY, "no page is idle")

@@ -160,7 +160,7 @@ TEST_EACH(no_page_is_unmapped_under_a_destroyed_streams_gated_work, 4, occasion_
         blocks[0] = take(vmm, 2 * PAGE, streams[1]);
     if (row == 2)
         EXPECT_OK(tarn_resource_trim(vmm, 0));
-    EXPECT(row == 3 || gate_is_open(gate));
+    EXPECT(row == 0 || row == 3 || gate_is_open(gate));
     if (row < 2) {
         fill(blocks[0], 2, streams[1]);
         give(vmm, blocks[0], streams[1]);

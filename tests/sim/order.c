@@ -13,6 +13,7 @@ struct access {
     uintptr_t end;
     bool writes;
     struct sim_point point;
+    uintptr_t behind; /* the first byte, which is the same at each address of a page */
 };
 
 /* Those that a later access could still race with. */
@@ -106,11 +107,18 @@ static void remember(const struct access *access)
 void sim_access(struct sim_stream *stream, uintptr_t start, size_t bytes, bool writes)
 {
     static const struct sim_clock cpu;
-    struct access now = {start, start + bytes, writes, {stream, stream ? stream->queued : 0}};
+    const struct sim_allocation *mapping = sim_allocation_at(start);
+    struct access now = {
+        start, start + bytes, writes, {stream, stream ? stream->queued : 0}, start};
+
+    if (mapping && mapping->page)
+        now.behind = (uintptr_t)mapping->bytes + (start - mapping->start);
 
     for (size_t i = access_count; i-- > 0;) {
         const struct access *old = &accesses[i];
-        bool conflicts = old->start < now.end && start < old->end && (writes || old->writes);
+        bool conflicts = old->behind < now.behind + bytes &&
+                         now.behind < old->behind + (old->end - old->start) &&
+                         (writes || old->writes);
 
         if (conflicts && !sim_clock_covers(stream ? &stream->clock : &cpu, old->point))
             report_race(old, &now);

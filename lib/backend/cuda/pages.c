@@ -63,21 +63,21 @@ static tarn_status pages_unreserve(struct device *device, uintptr_t start, size_
     TN_CUDA_RETURN(device, TN_CUDA_RELAXED, MemAddressFree, start, bytes);
 }
 
-static tarn_status pages_create(struct device *device, const struct page_kind *kind, tn_page *out)
+static tarn_status pages_create(struct device *device, const struct page_kind *kind,
+                                struct page *page)
 {
     CUmemAllocationProp properties = properties_of(device, kind);
 
-    TN_CUDA_RETURN(device, TN_CUDA_RELAXED, MemCreate, out, kind->bytes, &properties, 0);
+    TN_CUDA_RETURN(device, TN_CUDA_RELAXED, MemCreate, &page->handle, page->bytes, &properties, 0);
 }
 
-static void pages_destroy(struct device *device, const struct page_kind *kind, tn_page page)
+static void pages_destroy(struct device *device, struct page page)
 {
-    (void)kind;
-    TN_CUDA_DISPOSE(device, MemRelease, page);
+    TN_CUDA_DISPOSE(device, MemRelease, page.handle);
 }
 
 /* Access belongs to a mapping, so every new one needs it again, for the peers too. */
-static tarn_status grant_access(const struct page_kind *kind, uintptr_t start)
+static tarn_status grant_access(const struct page_kind *kind, uintptr_t start, size_t bytes)
 {
     CUmemAccessDesc access[TN_MAX_GPUS];
     size_t count = 0;
@@ -85,25 +85,25 @@ static tarn_status grant_access(const struct page_kind *kind, uintptr_t start)
     for (uint64_t left = kind->peers; left != 0; left &= left - 1)
         access[count++] = (CUmemAccessDesc){.location = location_of(__builtin_ctzll(left)),
                                             .flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-    return TN_CU(MemSetAccess, start, kind->bytes, access, count);
+    return TN_CU(MemSetAccess, start, bytes, access, count);
 }
 
-static tarn_status pages_map(struct device *device, const struct page_kind *kind, tn_page page,
+static tarn_status pages_map(struct device *device, const struct page_kind *kind, struct page page,
                              uintptr_t start)
 {
     struct cuda_frame frame;
     tarn_status status;
 
     TN_TRY(tn_cuda_enter(device, TN_CUDA_RELAXED, &frame));
-    status = TN_CU(MemMap, start, kind->bytes, 0, page, 0);
-    if (status == TARN_OK && (status = grant_access(kind, start)) != TARN_OK)
-        (void)tn_cu.MemUnmap(start, kind->bytes);
+    status = TN_CU(MemMap, start, page.bytes, 0, page.handle, 0);
+    if (status == TARN_OK && (status = grant_access(kind, start, page.bytes)) != TARN_OK)
+        (void)tn_cu.MemUnmap(start, page.bytes);
     return tn_cuda_leave(&frame, status);
 }
 
-static tarn_status pages_unmap(struct device *device, const struct page_kind *kind, uintptr_t start)
+static tarn_status pages_unmap(struct device *device, struct page page, uintptr_t start)
 {
-    TN_CUDA_RETURN(device, TN_CUDA_RELAXED, MemUnmap, start, kind->bytes);
+    TN_CUDA_RETURN(device, TN_CUDA_RELAXED, MemUnmap, start, page.bytes);
 }
 
 /*
@@ -113,23 +113,23 @@ static tarn_status pages_unmap(struct device *device, const struct page_kind *ki
 static tarn_status try_peers(struct device *device, struct page_kind kind)
 {
     uintptr_t start;
-    tn_page page = 0;
+    struct page page = {.bytes = kind.granule};
     tarn_status status;
 
-    TN_TRY(pages_reserve(device, kind.bytes, 0, &start));
+    TN_TRY(pages_reserve(device, page.bytes, 0, &start));
     status = pages_create(device, &kind, &page);
     if (status == TARN_OK) {
         if (pages_map(device, &kind, page, start) == TARN_OK)
-            status = TN_TWICE(pages_unmap(device, &kind, start));
+            status = TN_TWICE(pages_unmap(device, page, start));
         else
             status = tn_error_prefix(TARN_ERR_UNSUPPORTED,
                                      "%s cannot have %d peers, since the most without NVSwitch is "
                                      "%d; name those that need the memory, or use `pool`",
                                      device->label, __builtin_popcountll(kind.peers) - 1,
                                      MOST_PEERS_WITHOUT_SWITCH);
-        pages_destroy(device, &kind, page);
+        pages_destroy(device, page);
     }
-    TN_QUIETLY(TN_TWICE(pages_unreserve(device, start, kind.bytes)));
+    TN_QUIETLY(TN_TWICE(pages_unreserve(device, start, page.bytes)));
     return status;
 }
 
@@ -145,7 +145,7 @@ static tarn_status pages_prepare(struct device *device, struct page_kind *kind)
                                "GPUDirect RDMA for mapped memory"));
     TN_TRY(TN_CU(MemGetAllocationGranularity, &granularity, &properties,
                  CU_MEM_ALLOC_GRANULARITY_MINIMUM));
-    kind->bytes = tn_max(kind->bytes, granularity);
+    kind->granule = tn_max(kind->granule, granularity);
     TN_TRY(settle_peers(device, kind));
     return __builtin_popcountll(kind->peers) - 1 > MOST_PEERS_WITHOUT_SWITCH
                ? try_peers(device, (struct page_kind){granularity, kind->peers, kind->rdma})
