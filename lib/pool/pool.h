@@ -102,8 +102,8 @@ struct request {
     size_t alignment;
     size_t preferred_size; /* how much to take when there is plenty, to save the next trip */
     /* Optional: narrows a free range to what the request takes of it. False if that is nothing. */
-    bool (*narrow)(const struct request *, uintptr_t *start, uintptr_t *end);
-    size_t most_size;  /* for that function */
+    bool (*narrow)(const void *data, uintptr_t *start, uintptr_t *end);
+    const void *narrow_data;
     unsigned max_bits; /* it takes no block with a higher `min_bits` */
     bool on_host;      /* the memory must have finished: a stream's order is not enough */
     bool own_only;     /* takes from its own arena, and from nobody else */

@@ -33,13 +33,14 @@ uint64_t tn_horizon(const struct request *request, struct arena *arena)
                                    : tn_lane_followed(request->arena->lane, arena->lane);
 }
 
-/* One small block in a large segment keeps all of it from going back to the upstream. */
+/* One small block in a large segment, or on a page, keeps all of it from going elsewhere. */
 static bool would_pin(const struct request *request, const struct heap *heap)
 {
     const struct pool *pool = request->pool;
 
     return !request->heap->is_large && heap->is_large && heap->arena != pool->shared_arena &&
-           request->heap->span_bytes * SMALL_SHARE < pool->reserved_bytes;
+           (pool->source->moves_memory ||
+            request->heap->span_bytes * SMALL_SHARE < pool->reserved_bytes);
 }
 
 /* `heap` is NULL for a span that is on its way between two. */
@@ -59,7 +60,7 @@ static bool needs_its_slack(const struct request *request, const struct heap *he
 {
     size_t in_use = heap->used_bytes - heap->arena->cached_bytes - heap->arena->parked_bytes;
 
-    return !request->urgent && heap->arena != request->pool->shared_arena &&
+    return !request->urgent && !request->narrow && heap->arena != request->pool->shared_arena &&
            heap->span_bytes - in_use <= (heap->is_steady ? in_use : in_use / SLACK_SHARE);
 }
 
@@ -119,7 +120,7 @@ static bool narrow(const struct request *request, size_t wanted, uintptr_t *star
     if (!tn_range_fits(*start, *end - *start, request->size, request->alignment))
         return false;
     if (request->narrow)
-        return request->narrow(request, start, end);
+        return request->narrow(request->narrow_data, start, end);
     *start = tn_round_up(*start, request->alignment);
     *end = tn_min(*end, *start + wanted);
     return true;

@@ -13,13 +13,15 @@
 
 /*
  * A page costs the same calls whatever its size, but each run of live blocks can strand most of
- * two. So a page is a small share of the peak, or of the maximum, or else part of one large block.
+ * two. So a page is a small share of the peak, or else part of one large block: half of it while
+ * the pool only grows, and much less once it has had to grow with some of its memory free.
  */
-#define PAGES_IN_PEAK 512
-#define PAGES_IN_MAXIMUM 1024
-#define PAGES_IN_BLOCK 2
-#define LARGEST_PAGE_FOR_A_BLOCK (16 * TN_MIB)
+#define PAGES_IN_PEAK 1024
 #define LARGEST_PAGE (64 * TN_MIB)
+#define LARGEST_PAGE_FOR_A_BLOCK (16 * TN_MIB)
+#define FEW_PAGES_IN_BLOCK 2
+#define MANY_PAGES_IN_BLOCK 64
+#define FRAGMENTED_SHARE 50
 
 struct building {
     const struct request *request;
@@ -46,14 +48,25 @@ static size_t allowance_of(const struct vmm *vmm)
         pool, tn_min(budget - tn_min(pool->reserved_bytes, budget), tn_pool_headroom(pool)));
 }
 
+/* Adding up the arenas takes their locks, so it is done only when the allowance has run out. */
+static void note_peak(struct vmm *vmm, size_t requested)
+{
+    size_t taken = tn_pool_taken_bytes(&vmm->pool);
+
+    vmm->peak_bytes = tn_max(vmm->peak_bytes, taken + requested);
+    vmm->is_fragmented |= allowance_of(vmm) < requested &&
+                          vmm->pool.reserved_bytes > taken + vmm->peak_bytes / FRAGMENTED_SHARE;
+}
+
 static size_t page_size_for(const struct request *request)
 {
     const struct vmm *vmm = tn_vmm_of(request);
     const struct pool *pool = request->pool;
+    size_t share = request->size / (vmm->is_fragmented ? MANY_PAGES_IN_BLOCK : FEW_PAGES_IN_BLOCK);
     size_t size = tn_max(tn_min(vmm->peak_bytes / PAGES_IN_PEAK, LARGEST_PAGE),
-                         tn_min(request->size / PAGES_IN_BLOCK, LARGEST_PAGE_FOR_A_BLOCK));
+                         tn_min(share, LARGEST_PAGE_FOR_A_BLOCK));
 
-    size = vmm->has_one_page_size ? 0 : tn_min(size, pool->max_bytes / PAGES_IN_MAXIMUM);
+    size = vmm->has_one_page_size ? 0 : tn_min(size, pool->max_bytes / PAGES_IN_PEAK);
     return tn_max(whole_granules(pool, size), pool->granule);
 }
 
@@ -108,7 +121,7 @@ static tarn_status find_pages(struct building *building, size_t ample)
     tarn_status status;
 
     if (allowance < needed) {
-        vmm->peak_bytes = tn_max(vmm->peak_bytes, tn_pool_taken_bytes(&vmm->pool) + request->size);
+        note_peak(vmm, request->size);
         allowance = allowance_of(vmm);
     }
     building->idle.request.may_wait = false;
@@ -243,9 +256,9 @@ static tarn_status grow(const struct request *request, size_t ample)
     /* A block that reaches into idle pages may lie on more than it needs, and leaves no room for a
      * large one. */
     if (tn_is_shortage(status) && request->urgent && !request->is_initial)
-        status = build(request, ample,
-                       tn_max(vmm->pool.granule,
-                              tn_min(LARGEST_PAGE, vmm->pool.max_bytes / PAGES_IN_MAXIMUM)));
+        status = build(
+            request, ample,
+            tn_max(vmm->pool.granule, tn_min(LARGEST_PAGE, vmm->pool.max_bytes / PAGES_IN_PEAK)));
     return status;
 }
 

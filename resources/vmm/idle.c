@@ -3,27 +3,39 @@
 
 #include <stdlib.h>
 
-/* The first whole pages of a free range that are not too large between them. */
-static bool narrow_to_pages(const struct request *request, uintptr_t *start, uintptr_t *end)
+struct wanted_pages {
+    const struct vmm *vmm;
+    size_t enough;
+    size_t most;
+    bool is_beside_hole;
+};
+
+/* Whole pages of a free range that are not too large between them, from its end at a hole. */
+static bool narrow_to_pages(const void *data, uintptr_t *start, uintptr_t *end)
 {
-    const struct vmm *vmm = tn_vmm_of(request);
-    uintptr_t first = *start;
-    uintptr_t at = *start;
+    const struct wanted_pages *wanted = data;
+    bool hole_below = !tn_vmm_mapping_at(wanted->vmm, *start - 1);
+    bool hole_above = !tn_vmm_mapping_at(wanted->vmm, *end);
+    bool goes_down = hole_above && !hole_below;
+    uintptr_t at = goes_down ? *end - 1 : *start;
+    size_t size = 0;
 
-    while (at < *end && at - first < request->preferred_size) {
-        const struct mapping *mapping = tn_vmm_mapping_at(vmm, at);
-        uintptr_t next = mapping->node.key + mapping->page.bytes;
-        bool is_taken =
-            mapping->node.key == at && next <= *end && next - first <= request->most_size;
+    if (wanted->is_beside_hole && !hole_below && !hole_above)
+        return false;
+    while (*start <= at && at < *end && size < wanted->enough) {
+        const struct mapping *mapping = tn_vmm_mapping_at(wanted->vmm, at);
+        uintptr_t first = mapping->node.key;
+        size_t bytes = mapping->page.bytes;
 
-        if (!is_taken && at > first)
+        if (*start <= first && first + bytes <= *end && size + bytes <= wanted->most)
+            size += bytes;
+        else if (size > 0 || wanted->is_beside_hole)
             break;
-        at = next;
-        first = is_taken ? first : next;
+        at = goes_down ? first - 1 : first + bytes;
     }
-    *start = first;
-    *end = at;
-    return at > first;
+    *start = goes_down ? at + 1 : at - size;
+    *end = *start + size;
+    return size > 0;
 }
 
 struct idle_pages tn_vmm_idle_pages(const struct request *request)
@@ -32,26 +44,33 @@ struct idle_pages tn_vmm_idle_pages(const struct request *request)
 
     idle.request.heap = &request->arena->heaps[TN_LARGE];
     idle.request.size = idle.request.alignment = request->pool->granule;
-    idle.request.narrow = narrow_to_pages;
     idle.request.max_bits = TN_LARGEST_SEGMENT_BITS;
     idle.request.has_asked = true;
     idle.request.patience = 0;
     return idle;
 }
 
-static tarn_status claim_pages(struct idle_pages *idle, size_t wanted, size_t most, bool waits)
+/* A new hole strands part of a page on either side, so pages beside the old ones go first. */
+static tarn_status claim_pages(struct idle_pages *idle, size_t enough, size_t most, bool waits)
 {
-    struct request *search = &idle->request;
+    struct request search = idle->request;
+    struct wanted_pages wanted = {.vmm = tn_vmm_of(&search), .is_beside_hole = true};
 
-    for (bool found = true; found && idle->bytes < wanted;) {
+    search.narrow = narrow_to_pages;
+    search.narrow_data = &wanted;
+    while (idle->bytes < enough) {
         const struct block *last = idle->claims.first ? idle->claims.last : NULL;
+        bool found;
 
-        search->preferred_size = wanted - idle->bytes;
-        search->most_size = most - idle->bytes;
-        TN_TRY(waits ? tn_claim_soonest(search, &idle->claims, &found)
-                     : tn_claim(search, &idle->claims, &found));
+        wanted.enough = enough - idle->bytes;
+        wanted.most = most - idle->bytes;
+        TN_TRY(waits && !wanted.is_beside_hole ? tn_claim_soonest(&search, &idle->claims, &found)
+                                               : tn_claim(&search, &idle->claims, &found));
         for (last = last ? last->next : idle->claims.first; last; last = last->next)
             idle->bytes += last->size;
+        if (!found && !wanted.is_beside_hole)
+            break;
+        wanted.is_beside_hole &= found;
     }
     return TARN_OK;
 }

@@ -35,6 +35,7 @@ struct vmm {
     const struct backend_pages *calls;
     struct page_kind kind;
     bool has_one_page_size; /* the granule */
+    bool is_fragmented;     /* see grow.c */
     size_t peak_bytes;      /* the most that was live, or a graph's, when it had to grow */
 
     struct tree_node *mappings;
