@@ -124,6 +124,12 @@ static inline void tn_arena_unlock(const struct arena *arena)
     tn_unlock(&arena->lane->lock);
 }
 
+/* With so many arenas, asking them all costs more than the rest of a request. */
+static inline bool tn_pool_is_crowded(const struct pool *pool)
+{
+    return pool->arena_count > 32;
+}
+
 /* The heap of a block that is not on its way between two. */
 static inline struct heap *tn_heap_of(const struct pool *pool, const struct block *block)
 {

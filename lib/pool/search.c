@@ -4,9 +4,6 @@
  */
 #include "lib/pool/pool.h"
 
-/* With more arenas than this, asking them all costs more than the rest of a request. */
-#define CROWD 32
-
 /* In a crowd, a small block is worth a walk over no more spans than this. */
 #define FEW_SPANS 1024
 
@@ -324,7 +321,7 @@ static bool has_asked_the_crowd(const struct pool *pool)
 
 static bool is_one_of_many(const struct request *request)
 {
-    return !request->heap->is_large && !request->urgent && request->pool->arena_count > CROWD;
+    return !request->heap->is_large && !request->urgent && tn_pool_is_crowded(request->pool);
 }
 
 void tn_note_crowd_was_asked(const struct request *request)
@@ -339,7 +336,7 @@ tarn_status tn_claim(const struct request *request, struct claims *claims, bool 
 {
     struct pool *pool = request->pool;
     bool is_large = request->heap->is_large;
-    bool is_crowded = !request->urgent && pool->arena_count > CROWD;
+    bool is_crowded = !request->urgent && tn_pool_is_crowded(pool);
 
     *found = false;
     TN_TRY(claim_from_arena(request, pool->shared_arena, claims, found));

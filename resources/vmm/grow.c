@@ -37,12 +37,24 @@ static size_t whole_granules(const struct pool *pool, size_t bytes)
     return bytes & ~(pool->granule - 1);
 }
 
+/* The slack of many small heaps holds few whole pages, and a search for those would never end. */
+static size_t leeway_for_crowd(const struct pool *pool)
+{
+    size_t sum = 0;
+
+    for (const struct arena *arena = pool->arenas; arena && tn_pool_is_crowded(pool);
+         arena = arena->next)
+        sum += arena->heaps[TN_SMALL].span_bytes;
+    return sum;
+}
+
 /* What may be created without passing the peak's leeway or the maximum. */
 static size_t allowance_of(const struct vmm *vmm)
 {
     const struct pool *pool = &vmm->pool;
     size_t peak = vmm->peak_bytes;
-    size_t budget = peak + (peak < SMALL_PEAK ? SMALL_LEEWAY : peak / LEEWAY_SHARE);
+    size_t budget =
+        peak + (peak < SMALL_PEAK ? SMALL_LEEWAY : peak / LEEWAY_SHARE) + leeway_for_crowd(pool);
 
     return whole_granules(
         pool, tn_min(budget - tn_min(pool->reserved_bytes, budget), tn_pool_headroom(pool)));

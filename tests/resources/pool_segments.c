@@ -1,17 +1,6 @@
 /* Segments that were outgrown do not pile up, and small blocks do not pin huge ones. */
 #include "tests/support/resources.h"
 
-static tarn_resource *on_dry_card(const char *spec)
-{
-    tarn_resource *pool = NULL;
-    int card = 0;
-
-    require_host();
-    EXPECT_OK(tarn_device_create_dry(80 * GIB, &card));
-    EXPECT_OK(tarn_resource_create(spec, card, &pool));
-    return pool;
-}
-
 static const char *const growing[] = {"pool", "pool,pinned"};
 
 static const char *growing_label(size_t row)

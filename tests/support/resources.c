@@ -19,6 +19,17 @@ tarn_resource *resource_new(const char *spec)
     return resource;
 }
 
+tarn_resource *on_dry_card(const char *spec)
+{
+    tarn_resource *pool = NULL;
+    int card = 0;
+
+    require_host();
+    EXPECT_OK(tarn_device_create_dry(80 * GIB, &card));
+    EXPECT_OK(tarn_resource_create(spec, card, &pool));
+    return pool;
+}
+
 tarn_resource *pool_over(tarn_resource *upstream, size_t initial_bytes, size_t max_bytes)
 {
     tarn_pool_options options = {sizeof options, initial_bytes, max_bytes};

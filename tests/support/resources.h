@@ -9,6 +9,8 @@
 /* On the device under test. Skips the test if the spec needs a GPU or jemalloc and there is none.
  */
 tarn_resource *resource_new(const char *spec);
+/* On a new dry device of 80 GiB. Skips the test unless the target is the host. */
+tarn_resource *on_dry_card(const char *spec);
 /* Takes over the caller's reference to `upstream`. */
 tarn_resource *pool_over(tarn_resource *upstream, size_t initial_bytes, size_t max_bytes);
 tarn_stats stats_of(tarn_resource *resource);

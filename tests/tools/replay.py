@@ -71,16 +71,17 @@ def test_pool_meets_its_footprint_target_on(path, rows, peak, pytorch):
     assert result["ns_per_op"] > 0 and errors == ""
 
 
-def expect_tight_vmm(path, peak, *where):
-    for spec, most in ((f"vmm:max={int(1.02 * peak)}", 1.02), ("vmm", 1.12)):
-        result, _ = tarn_json("replay", path, "--resource", spec, *where)
+def expect_tight_vmm(path, peak, passes, *where):
+    cap = 1.04 if "fsdp" in path.name else 1.02
+    for spec, most, count in ((f"vmm:max={int(cap * peak)}", cap, passes), ("vmm", 1.05, "1")):
+        result, _ = tarn_json("replay", path, "--resource", spec, "--passes", count, *where)
         expect(result, ok=True, peak_live_bytes=peak, verified="--verify" in where)
         assert peak <= result["peak_reserved_bytes"] <= most * peak, result
 
 
-@each(ONE_STREAM_TRACES)
+@each(TRACES)
 def test_vmm_meets_its_footprint_targets_on(path, _rows, peak, _pytorch):
-    expect_tight_vmm(path, peak, *CARD)
+    expect_tight_vmm(path, peak, "5", *CARD)
 
 
 @each(ONE_STREAM_TRACES)
@@ -88,7 +89,7 @@ def test_vmm_meets_them_on_a_gpu_with_contents_verified_on(path, _rows, peak, _p
     gpus = [entry for entry in tarn_json("info")[0]["devices"] if entry["device"] == 0]
     if not gpus or gpus[0]["total_bytes"] < 1.5 * peak:
         raise Skip("no GPU with room for the trace")
-    expect_tight_vmm(path, peak, "--device", "0", "--verify")
+    expect_tight_vmm(path, peak, "1", "--device", "0", "--verify")
 
 
 def test_the_resource_gets_each_operation_on_its_stream_in_each_pass():

@@ -1,0 +1,217 @@
+/* With no maximum, `vmm` moves idle pages before it grows, and never lacks addresses. */
+#include "tests/support/resources.h"
+
+#define PIECE (16 * MIB)
+#define PIECES 8
+
+/* Every other piece is free, so no two idle pages touch. */
+static void make_comb(tarn_resource *vmm, struct block *pieces, tarn_stream stream)
+{
+    for (size_t i = 0; i < PIECES; i++) {
+        pieces[i] = take(vmm, PIECE, stream);
+        fill(pieces[i], (unsigned char)(i + 1), stream);
+    }
+    for (size_t i = 0; i < PIECES; i += 2)
+        give(vmm, pieces[i], stream);
+}
+
+static void end_comb(tarn_resource *vmm, const struct block *pieces, tarn_stream stream)
+{
+    for (size_t i = 1; i < PIECES; i += 2) {
+        expect_filled(pieces[i], (unsigned char)(i + 1), stream);
+        give(vmm, pieces[i], stream);
+    }
+    EXPECT_OK(tarn_resource_trim(vmm, 0));
+    EXPECT_SIZE(stats_of(vmm).reserved_bytes, ==, 0);
+    tarn_resource_unref(vmm);
+}
+
+TEST_EACH(a_busy_stream_moves_its_own_pages_with_no_wait, STREAM_KINDS, stream_kind_name)
+{
+    struct block pieces[PIECES];
+    struct any_stream stream;
+    tarn_resource *vmm;
+    struct block large;
+    struct gate *gate;
+
+    require_gpu();
+    vmm = resource_new("vmm");
+    stream = any_stream_open(row);
+    gate = gate_close_strictly(stream.handle);
+    make_comb(vmm, pieces, stream.handle);
+    large = take(vmm, PIECES / 2 * PIECE, stream.handle);
+    fill(large, 0x55, stream.handle);
+    EXPECT_SIZE(stats_of(vmm).peak_reserved_bytes, <=, PIECES * PIECE + 16 * MIB);
+    gate_open(gate);
+    expect_filled(large, 0x55, stream.handle);
+    give(vmm, large, stream.handle);
+    end_comb(vmm, pieces, stream.handle);
+    any_stream_close(stream);
+}
+
+static const char *order_label(size_t row)
+{
+    return row ? "it waits for them" : "it does not wait for them";
+}
+
+TEST_EACH(another_stream_moves_busy_pages_only_if, 2, order_label)
+{
+    struct block pieces[PIECES];
+    struct any_stream streams[2];
+    tarn_resource *vmm;
+    struct block large;
+    struct gate *gate;
+
+    require_gpu();
+    vmm = resource_new("vmm");
+    for (size_t i = 0; i < COUNT(streams); i++)
+        streams[i] = any_stream_open(ON_CONTEXT);
+    gate = gate_close_strictly(streams[0].handle);
+    make_comb(vmm, pieces, streams[0].handle);
+    if (row)
+        EXPECT_OK(tarn_context_wait_for(streams[1].context, streams[0].context));
+    large = take(vmm, PIECES / 2 * PIECE, streams[1].handle);
+    fill(large, 0x55, streams[1].handle);
+    if (!row)
+        stream_finish(streams[1].handle);
+    EXPECT((stats_of(vmm).reserved_bytes <= PIECES * PIECE + 16 * MIB) == row);
+    gate_open(gate);
+    expect_filled(large, 0x55, streams[1].handle);
+    give(vmm, large, streams[1].handle);
+    end_comb(vmm, pieces, streams[0].handle);
+    for (size_t i = 0; i < COUNT(streams); i++)
+        any_stream_close(streams[i]);
+}
+
+TEST(a_page_that_has_moved_goes_to_a_third_stream_only_after_its_first_work)
+{
+    struct block pieces[PIECES];
+    tarn_stream streams[2];
+    tarn_resource *vmm;
+    struct block other;
+    struct gate *gate;
+
+    require_gpu();
+    vmm = resource_new("vmm");
+    for (size_t i = 0; i < COUNT(streams); i++)
+        streams[i] = stream_new();
+    gate = gate_close_strictly(streams[0]);
+    make_comb(vmm, pieces, streams[0]);
+    give(vmm, take(vmm, PIECES / 2 * PIECE - MIB, streams[0]), streams[0]);
+    other = take(vmm, MIB + 1, streams[1]);
+    fill(other, 0x66, streams[1]);
+    stream_finish(streams[1]);
+    gate_open(gate);
+    device_finish();
+    expect_filled(other, 0x66, streams[1]);
+    give(vmm, other, streams[1]);
+    end_comb(vmm, pieces, streams[0]);
+    for (size_t i = 0; i < COUNT(streams); i++)
+        stream_delete(streams[i]);
+}
+
+/* Activations of mixed sizes, which go in reverse order, each leaving a smaller gradient. */
+static void train_step(tarn_resource *vmm, tarn_stream stream)
+{
+    struct block activations[40];
+    struct block gradients[COUNT(activations)];
+    uint64_t random = 5;
+
+    for (size_t i = 0; i < COUNT(activations); i++) {
+        struct block scratch = take(vmm, 2 * MIB + random_below(&random, 96 * MIB), stream);
+
+        activations[i] = take(vmm, 2 * MIB + random_below(&random, 64 * MIB), stream);
+        give(vmm, scratch, stream);
+    }
+    for (size_t i = COUNT(activations); i-- > 0;) {
+        gradients[i] = take(vmm, 2 * MIB + random_below(&random, 16 * MIB), stream);
+        give(vmm, activations[i], stream);
+    }
+    for (size_t i = 0; i < COUNT(gradients); i++)
+        give(vmm, gradients[i], stream);
+}
+
+TEST(a_repeating_step_soon_moves_few_pages)
+{
+    tarn_resource *vmm;
+    tarn_stream stream;
+    size_t first_maps;
+    size_t maps;
+
+    require_sim();
+    vmm = resource_new("vmm");
+    stream = stream_new();
+    maps = sim->calls("cuMemMap");
+    train_step(vmm, stream);
+    first_maps = sim->calls("cuMemMap") - maps;
+    for (int step = 1; step < 30; step++) {
+        maps = step == 10 ? sim->calls("cuMemMap") : maps;
+        train_step(vmm, stream);
+    }
+    EXPECT_SIZE(sim->calls("cuMemMap") - maps, <=, first_maps / 2);
+    EXPECT_SIZE(stats_of(vmm).peak_reserved_bytes, <=, stats_of(vmm).peak_live_bytes / 100 * 105);
+    tarn_resource_unref(vmm);
+    stream_delete(stream);
+}
+
+TEST(a_buffer_that_keeps_growing_has_little_more_than_its_last_size)
+{
+    tarn_resource *vmm = resource_new("vmm");
+
+    for (size_t bytes = 5 * MIB / 2; bytes <= 150 * MIB; bytes += 5 * MIB / 2)
+        give(vmm, take(vmm, bytes, NULL), NULL);
+    EXPECT_SIZE(stats_of(vmm).peak_reserved_bytes, <=, 166 * MIB);
+    tarn_resource_unref(vmm);
+}
+
+static const char *sizes_label(size_t row)
+{
+    return (const char *const[]){"rising", "random", "rising under a maximum"}[row];
+}
+
+TEST_EACH(results_that_are_kept_never_use_up_the_addresses, 3, sizes_label)
+{
+    static struct block results[3000];
+    tarn_resource *vmm = on_dry_card(row == 2 ? "vmm:max=13G" : "vmm");
+    uint64_t random = 1;
+    uintptr_t lowest = UINTPTR_MAX;
+    uintptr_t highest = 0;
+
+    for (size_t step = 0; step < COUNT(results); step++) {
+        size_t bytes = row == 1 ? (1 + random_below(&random, 6000)) * MIB : (step + 1) * 2 * MIB;
+        struct block work = take(vmm, bytes, NULL);
+
+        results[step] = take(vmm, 2 * MIB, NULL);
+        give(vmm, work, NULL);
+        lowest = (uintptr_t)work.ptr < lowest ? (uintptr_t)work.ptr : lowest;
+        highest = (uintptr_t)work.ptr > highest ? (uintptr_t)work.ptr : highest;
+    }
+    EXPECT_SIZE(highest - lowest, <, 4096 * GIB);
+    EXPECT_SIZE(stats_of(vmm).peak_reserved_bytes, <=, stats_of(vmm).peak_live_bytes / 100 * 105);
+    for (size_t step = 0; step < COUNT(results); step++)
+        give(vmm, results[step], NULL);
+    tarn_resource_unref(vmm);
+}
+
+TEST(a_million_blocks_of_mixed_sizes_and_lifetimes_are_all_served)
+{
+    static struct block blocks[1024];
+    tarn_resource *vmm = on_dry_card("vmm");
+    uint64_t random = 3;
+
+    for (size_t i = 0; i < 1000000; i++) {
+        /* The higher its place, the longer a block lives, and the smaller it is at most. */
+        size_t rank = random_below(&random, 11);
+        struct block *block = &blocks[random_below(&random, (size_t)1 << rank)];
+        size_t most = 16 * GIB / (size_t)(block - blocks + 2);
+
+        give(vmm, *block, NULL);
+        *block =
+            take(vmm, 1 + (most >> random_below(&random, 16)) / 1024 * random_below(&random, 1024),
+                 NULL);
+    }
+    EXPECT_SIZE(stats_of(vmm).peak_reserved_bytes, <=, stats_of(vmm).peak_live_bytes / 100 * 110);
+    for (size_t i = 0; i < COUNT(blocks); i++)
+        give(vmm, blocks[i], NULL);
+    tarn_resource_unref(vmm);
+}
