@@ -114,6 +114,7 @@ libtarn_la_SOURCES = \
 	lib/pool/call.c \
 	lib/pool/capture.c \
 	lib/pool/delays.c \
+	lib/pool/enlarge.c \
 	lib/pool/free.c \
 	lib/pool/growth.c \
 	lib/pool/heap.c \
@@ -218,6 +219,7 @@ libtarn_la_SOURCES = \
 	resources/vmm/grow.c \
 	resources/vmm/idle.c \
 	resources/vmm/pages.c \
+	resources/vmm/resize.c \
 	resources/vmm/vmm.c \
 	resources/vmm/vmm.h
 if HAVE_CUDA

@@ -87,7 +87,8 @@ TARN_API tarn_status tarn_context_free(tarn_context *context, void *ptr);
 /*
  * As realloc, in the stream's order: `*ptr` may move, and a failure leaves it as it was. The
  * block stays in its resource, so `memory` counts only if `*ptr` is NULL. `zero` clears the bytes
- * that are added. Zero bytes frees the block and gives NULL.
+ * that are added. Zero bytes frees the block and gives NULL. A large block of a bare `vmm` grows
+ * with no copy, if this context allocated it.
  */
 TARN_API tarn_status tarn_context_resize(tarn_context *context, void **ptr, size_t bytes,
                                          const tarn_alloc_options *options);

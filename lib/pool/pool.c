@@ -144,6 +144,7 @@ static const struct resource_class pool_class = {
     .delay = tn_pool_delay,
     .draw_credit = tn_pool_draw_credit,
     .close_accounts = tn_pool_close_accounts,
+    .enlarge = tn_pool_enlarge,
     .trim = pool_trim,
     .get_stats = pool_get_stats,
     .count_blocks = pool_count_blocks,

@@ -24,6 +24,8 @@ struct pool_source {
     tarn_status (*shrink)(const struct request *, size_t keep_bytes);
     /* Gives everything back; no block is live. NULL if trimming does that. */
     tarn_status (*close)(const struct request *, size_t unused);
+    /* Optional: as in struct resource_class, for a large block of the request's heap. */
+    void *(*enlarge)(const struct request *, struct block *, const struct enlargement *);
     bool moves_memory; /* an urgent `grow` makes its own room */
 };
 
@@ -382,6 +384,11 @@ bool tn_pool_find(tarn_resource *resource, const void *address, struct extent *o
 void tn_pool_visit(tarn_resource *resource, tn_holder holder, extent_visitor *visit, void *data);
 bool tn_pool_relabel(tarn_resource *resource, const void *ptr, tn_holder from, tn_holder to,
                      struct extent *block);
+
+/* enlarge.c: the same */
+
+void *tn_pool_enlarge(tarn_resource *resource, const void *ptr, tarn_stream stream,
+                      const struct enlargement *wanted);
 
 /* accounts.c: the same */
 

@@ -59,6 +59,16 @@ static inline void tn_exchange_note(struct extent found, void **note, struct ext
 
 struct reading;
 
+struct enlargement {
+    size_t bytes;
+    /*
+     * Queues all that the new block needs. The old one's bytes between the two offsets arrive by
+     * themselves, and are not there yet. No lock is held.
+     */
+    tarn_status (*fill)(void *data, void *start, size_t kept_from, size_t kept_to);
+    void *data;
+};
+
 /* Called with a lock of the resource held, so it may not call tarn. */
 typedef void extent_visitor(void *data, struct extent extent);
 
@@ -93,6 +103,10 @@ struct resource_class {
      */
     void (*draw_credit)(tarn_resource *stack, tarn_stream, size_t bytes);
     void (*close_accounts)(tarn_resource *);
+    /* Optional. Makes the application's block larger, and gives its start; or NULL, and does
+     * nothing.
+     */
+    void *(*enlarge)(tarn_resource *, const void *ptr, tarn_stream, const struct enlargement *);
     tarn_status (*trim)(tarn_resource *, size_t keep_bytes);
     tarn_status (*get_stats)(tarn_resource *, tarn_stats *);
     /*

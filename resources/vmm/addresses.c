@@ -189,3 +189,22 @@ tarn_status tn_vmm_cut_hole(struct vmm *vmm, uintptr_t start, size_t size, struc
     tn_claims_release(&vmm->pool, &claims);
     return tn_fail_metadata();
 }
+
+/* The smaller part of the largest hole stays below it, since other requests prefer small holes. */
+tarn_status tn_vmm_cut_room_to_grow(const struct request *request, size_t before, size_t size,
+                                    struct span **out)
+{
+    struct vmm *vmm = tn_vmm_of(request);
+    size_t granule = vmm->pool.granule;
+    const struct span *largest;
+    struct site site;
+
+    TN_TRY(tn_vmm_choose_site(request, 2 * granule, &site));
+    largest = site.hole;
+    for (const struct span *hole = vmm->holes->spans; hole; hole = hole->lists[TN_OF_HEAP].next)
+        if (hole->size > largest->size && hole->segment != vmm->small_zone &&
+            tn_block_admits(hole->edge.after, request->size))
+            largest = hole;
+    before += (largest->size - request->size - 2 * granule) / 3;
+    return tn_vmm_cut_hole(vmm, tn_round_up(largest->start + before, granule), size, out);
+}

@@ -232,19 +232,15 @@ static tarn_status claim_sides(const struct request *request, const struct site 
     return TARN_OK;
 }
 
-/*
- * Gives the request's heap a site with pages behind it. If another thread has used part of the site
- * meanwhile, it is short, and the caller comes back. May let go.
- */
-static tarn_status build(const struct request *request, size_t ample, size_t spare)
+tarn_status tn_vmm_build(const struct request *request, const struct site *site, size_t ample)
 {
-    struct building building = {.request = request, .idle = tn_vmm_idle_pages(request)};
+    struct building building = {.request = request,
+                                .site = *site,
+                                .most = site->hole->size,
+                                .idle = tn_vmm_idle_pages(request)};
     struct claims sides = {0};
-    tarn_status status;
+    tarn_status status = claim_sides(request, site, &sides);
 
-    TN_TRY(tn_vmm_choose_site(request, spare, &building.site));
-    building.most = building.site.hole->size;
-    status = claim_sides(request, &building.site, &sides);
     if (status == TARN_OK)
         status = find_pages(&building, ample);
     if (status == TARN_OK)
@@ -258,6 +254,14 @@ static tarn_status build(const struct request *request, size_t ample, size_t spa
     tn_claims_release(request->pool, &sides);
     tn_call_hold_upstream(request);
     return status;
+}
+
+static tarn_status build(const struct request *request, size_t ample, size_t spare)
+{
+    struct site site;
+
+    TN_TRY(tn_vmm_choose_site(request, spare, &site));
+    return tn_vmm_build(request, &site, ample);
 }
 
 static tarn_status grow(const struct request *request, size_t ample)

@@ -133,9 +133,8 @@ static struct mapping *cut_page(struct idle_pages *idle, struct old_address *old
     return old->mapping;
 }
 
-tarn_status tn_vmm_take_idle(struct idle_pages *idle, struct mapping **list)
+tarn_status tn_vmm_cut_pages(struct idle_pages *idle, struct mapping **list)
 {
-    TN_TRY(settle(idle));
     while (idle->claims.first) {
         struct old_address *old = malloc(sizeof *old);
         struct mapping *mapping = old ? cut_page(idle, old) : NULL;
@@ -147,8 +146,15 @@ tarn_status tn_vmm_take_idle(struct idle_pages *idle, struct mapping **list)
         mapping->leaving = old;
         mapping->next = *list;
         *list = mapping;
+        list = &mapping->next;
     }
     return TARN_OK;
+}
+
+tarn_status tn_vmm_take_idle(struct idle_pages *idle, struct mapping **list)
+{
+    TN_TRY(settle(idle));
+    return tn_vmm_cut_pages(idle, list);
 }
 
 void tn_vmm_put_back(const struct request *request, struct mapping *mapping)

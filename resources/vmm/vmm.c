@@ -35,6 +35,7 @@ static const struct pool_source vmm_source = {
     .grow = tn_vmm_grow,
     .shrink = tn_vmm_shrink,
     .close = release_everything,
+    .enlarge = tn_vmm_enlarge,
     .moves_memory = true,
 };
 

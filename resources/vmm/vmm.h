@@ -66,6 +66,13 @@ tarn_status tn_vmm_choose_site(const struct request *request, size_t spare, stru
 /* Takes part of a hole, as a span of no heap. */
 tarn_status tn_vmm_cut_hole(struct vmm *vmm, uintptr_t start, size_t size, struct span **out);
 
+/*
+ * The same for `size` bytes of a block of the request's size, which begins `before` them and has
+ * many free addresses after it. May let go.
+ */
+tarn_status tn_vmm_cut_room_to_grow(const struct request *request, size_t before, size_t size,
+                                    struct span **out);
+
 /* pages.c */
 
 /* Of the address, or NULL. */
@@ -96,6 +103,8 @@ struct idle_pages tn_vmm_idle_pages(const struct request *request);
 tarn_status tn_vmm_find_idle(struct idle_pages *idle, size_t wanted, size_t most);
 /* Orders the request after their work, and adds them to a list as leaving. May let go. */
 tarn_status tn_vmm_take_idle(struct idle_pages *idle, struct mapping **list);
+/* The same with no order, for claims in the request's heap. They keep their order in the list. */
+tarn_status tn_vmm_cut_pages(struct idle_pages *idle, struct mapping **list);
 /* For such a page, which stays where it is after all. */
 void tn_vmm_put_back(const struct request *request, struct mapping *mapping);
 
@@ -104,6 +113,16 @@ tarn_status tn_vmm_shrink(const struct request *request, size_t keep_bytes);
 
 /* grow.c */
 
+/*
+ * Gives the request's heap a site with pages behind it, and up to `ample` bytes if that is cheap.
+ * If another thread has used part of the site meanwhile, it is short. May let go.
+ */
+tarn_status tn_vmm_build(const struct request *request, const struct site *site, size_t ample);
 tarn_status tn_vmm_grow(const struct request *request, size_t size);
+
+/* resize.c */
+
+void *tn_vmm_enlarge(const struct request *request, struct block *block,
+                     const struct enlargement *wanted);
 
 #endif

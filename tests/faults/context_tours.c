@@ -86,6 +86,33 @@ void move_bytes(const char *type)
     RELEASE(tarn_context_unref(context));
 }
 
+/* The large block moves, and then grows in place. Later a request moves idle pages. */
+void move_pages(const char *spec)
+{
+    static const size_t sizes[] = {3 * MIB, 66 * MIB, 3 * MIB};
+    tarn_resource *vmm = NULL;
+    tarn_context *context = NULL;
+    void *ptrs[COUNT(sizes)] = {NULL};
+    tarn_stream stream;
+
+    STEP(tarn_resource_create(spec, test_device, &vmm));
+    STEP(tarn_context_create(test_device, NULL, &context));
+    stream = tarn_context_stream(context);
+    for (size_t i = 0; i < COUNT(sizes); i++)
+        STEP(tarn_resource_alloc(vmm, sizes[i], 0, stream, &ptrs[i]));
+    STEP(tarn_context_memset(context, (char *)ptrs[1] + 40 * MIB, 7, BYTES));
+    STEP(tarn_context_resize(context, &ptrs[1], 70 * MIB, NULL));
+    STEP(tarn_context_resize(context, &ptrs[1], 90 * MIB, NULL));
+    FREE(tarn_context_free(context, ptrs[0]));
+    STEP(tarn_resource_alloc(vmm, 64 * MIB, 0, stream, &ptrs[0]));
+    STEP(tarn_context_copy(context, ptrs[0], (char *)ptrs[1] + 40 * MIB, BYTES, TARN_COPY_DETECT));
+    expect_filled((struct block){ptrs[0], BYTES, false}, 7, stream);
+    for (size_t i = 0; i < COUNT(sizes); i++)
+        FREE(tarn_context_free(context, ptrs[i]));
+    RELEASE(tarn_context_unref(context));
+    RELEASE(tarn_resource_unref(vmm));
+}
+
 /* Leaves a module and a block, for the caller to release. */
 static void compute(tarn_context *context, int device, tarn_module **module, void **counter)
 {

@@ -23,7 +23,7 @@ tour_function capture_a_graph, report_leaks, use_a_dry_device, import_a_block;
 
 /* context_tours.c */
 
-tour_function use_streams_and_events, move_bytes, use_kernels_and_handles;
+tour_function use_streams_and_events, move_bytes, move_pages, use_kernels_and_handles;
 tour_function use_a_private_device, use_an_adopted_device;
 
 #endif

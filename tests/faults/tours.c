@@ -31,6 +31,7 @@ static const struct tour {
     {"both slots", use_both_slots, "pool,pinned", require_gpu},
     {"own layers", use_own_layers, "", require_host},
     {"graph", capture_a_graph, "pool", require_gpu},
+    {"pages", move_pages, "vmm:page=16M", require_gpu},
     {"graph", capture_a_graph, "vmm", require_gpu},
     {"graph", capture_a_graph, "async", require_gpu},
     {"graph", capture_a_graph, "check,pool", require_gpu},

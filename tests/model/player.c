@@ -99,7 +99,8 @@ void resize(struct player *player, struct slot *slot)
         new.bytes = old.bytes;
     else
         EXPECT_OK(status);
-    EXPECT(new.bytes == old.bytes ? new.ptr == old.ptr : !overlap(new, old));
+    EXPECT(new.ptr == old.ptr ? new.bytes >= old.bytes
+                              : new.bytes != old.bytes && !overlap(new, old));
     slot->block = new;
     slot->claim = model_claim(model, new, NULL, 0);
     model_count(slot->stack, new.bytes);
