@@ -249,6 +249,7 @@ void tn_pool_recount(struct pool *pool, struct arena *arena);
 void tn_pool_uncount(struct pool *pool, struct arena *arena);
 /* What is live or held by graphs: no wait frees it. */
 size_t tn_pool_taken_bytes(struct pool *pool);
+size_t tn_pool_unfinished_bytes(const struct pool *pool, const struct arena *except);
 /* May let go. */
 void tn_pool_measure(struct pool *pool, tarn_stats *stats);
 

@@ -107,6 +107,18 @@ static size_t unfinished_in(const struct arena *arena)
     return sum;
 }
 
+size_t tn_pool_unfinished_bytes(const struct pool *pool, const struct arena *except)
+{
+    size_t sum = 0;
+
+    for (const struct arena *arena = pool->arenas; arena; arena = arena->next) {
+        tn_arena_lock(arena);
+        sum += arena == except ? 0 : unfinished_in(arena);
+        tn_arena_unlock(arena);
+    }
+    return sum;
+}
+
 static void add_arena(const struct arena *arena, tarn_stats *stats)
 {
     tn_arena_lock(arena);

@@ -13,15 +13,15 @@
 
 /*
  * A page costs the same calls whatever its size, but each run of live blocks can strand most of
- * two. So a page is a small share of the peak, or else part of one large block: half of it while
- * the pool only grows, and much less once it has had to grow with some of its memory free.
+ * two. So a page is a small share of the peak, or else part of one large block: half of it at
+ * first, and much less once a share of the pool has been seen stranded.
  */
 #define PAGES_IN_PEAK 1024
 #define LARGEST_PAGE (64 * TN_MIB)
 #define LARGEST_PAGE_FOR_A_BLOCK (16 * TN_MIB)
 #define FEW_PAGES_IN_BLOCK 2
 #define MANY_PAGES_IN_BLOCK 64
-#define FRAGMENTED_SHARE 50
+#define STRANDED_SHARE 50
 
 struct building {
     const struct request *request;
@@ -48,6 +48,12 @@ static size_t leeway_for_crowd(const struct pool *pool)
     return sum;
 }
 
+/* Other threads wait for their turn to grow, and one large page is quicker than any move. */
+static bool is_hurried(const struct pool *pool)
+{
+    return pool->queued_bytes > 0;
+}
+
 /* What may be created without passing the peak's leeway or the maximum. */
 static size_t allowance_of(const struct vmm *vmm)
 {
@@ -55,19 +61,9 @@ static size_t allowance_of(const struct vmm *vmm)
     size_t peak = vmm->peak_bytes;
     size_t budget =
         peak + (peak < SMALL_PEAK ? SMALL_LEEWAY : peak / LEEWAY_SHARE) + leeway_for_crowd(pool);
+    size_t room = is_hurried(pool) ? SIZE_MAX : budget - tn_min(pool->reserved_bytes, budget);
 
-    return whole_granules(
-        pool, tn_min(budget - tn_min(pool->reserved_bytes, budget), tn_pool_headroom(pool)));
-}
-
-/* Adding up the arenas takes their locks, so it is done only when the allowance has run out. */
-static void note_peak(struct vmm *vmm, size_t requested)
-{
-    size_t taken = tn_pool_taken_bytes(&vmm->pool);
-
-    vmm->peak_bytes = tn_max(vmm->peak_bytes, taken + requested);
-    vmm->is_fragmented |= allowance_of(vmm) < requested &&
-                          vmm->pool.reserved_bytes > taken + vmm->peak_bytes / FRAGMENTED_SHARE;
+    return whole_granules(pool, tn_min(room, tn_pool_headroom(pool)));
 }
 
 static size_t page_size_for(const struct request *request)
@@ -76,7 +72,7 @@ static size_t page_size_for(const struct request *request)
     const struct pool *pool = request->pool;
     size_t share = request->size / (vmm->is_fragmented ? MANY_PAGES_IN_BLOCK : FEW_PAGES_IN_BLOCK);
     size_t size = tn_max(tn_min(vmm->peak_bytes / PAGES_IN_PEAK, LARGEST_PAGE),
-                         tn_min(share, LARGEST_PAGE_FOR_A_BLOCK));
+                         tn_min(is_hurried(pool) ? SIZE_MAX : share, LARGEST_PAGE_FOR_A_BLOCK));
 
     size = vmm->has_one_page_size ? 0 : tn_min(size, pool->max_bytes / PAGES_IN_PEAK);
     return tn_max(whole_granules(pool, size), pool->granule);
@@ -122,6 +118,24 @@ static tarn_status find_idle(struct building *building, size_t at_least)
     return tn_vmm_find_idle(&building->idle, at_least, building->most - building->new_bytes);
 }
 
+/*
+ * Too few pages were idle. What other streams have yet to finish with is as much needed as what is
+ * live, and the rest of the free memory is stranded.
+ */
+static void note_shortfall(const struct building *building)
+{
+    const struct request *request = building->request;
+    struct vmm *vmm = tn_vmm_of(request);
+    struct pool *pool = &vmm->pool;
+    size_t unfinished = tn_pool_unfinished_bytes(pool, request->arena);
+    size_t needed = tn_pool_taken_bytes(pool) + unfinished + request->size;
+    size_t reserved = pool->reserved_bytes + building->site.map_size - building->idle.bytes;
+
+    vmm->peak_bytes = tn_max(vmm->peak_bytes, needed);
+    vmm->is_fragmented |= reserved > needed + tn_max(tn_max(needed / STRANDED_SHARE, unfinished),
+                                                     LARGEST_PAGE_FOR_A_BLOCK);
+}
+
 /* All are found before any is waited for, so that a request that must fail costs no wait. */
 static tarn_status find_pages(struct building *building, size_t ample)
 {
@@ -132,8 +146,9 @@ static tarn_status find_pages(struct building *building, size_t ample)
     struct error cause;
     tarn_status status;
 
+    /* Adding up the arenas takes their locks, so it is done only when the allowance has run out. */
     if (allowance < needed) {
-        note_peak(vmm, request->size);
+        vmm->peak_bytes = tn_max(vmm->peak_bytes, tn_pool_taken_bytes(&vmm->pool) + request->size);
         allowance = allowance_of(vmm);
     }
     building->idle.request.may_wait = false;
@@ -142,6 +157,8 @@ static tarn_status find_pages(struct building *building, size_t ample)
     else if (needed < page_size_for(request))
         needed = tn_max(needed, tn_min(tn_min(allowance, building->most),
                                        tn_min(page_size_for(request), ample)));
+    if (allowance + building->idle.bytes < building->site.map_size)
+        note_shortfall(building);
     status = tn_pool_check_room(&vmm->pool, needed - tn_min(needed, building->idle.bytes));
     if (status == TARN_OK || request->urgent)
         status = create_pages(building, needed);
@@ -283,7 +300,8 @@ tarn_status tn_vmm_grow(const struct request *request, size_t size)
     struct request patient = *request;
     tarn_status status;
 
-    TN_TRY(tn_vmm_unmap_old(tn_vmm_of(request), NULL));
+    if (!is_hurried(request->pool) || request->urgent)
+        TN_TRY(tn_vmm_unmap_old(tn_vmm_of(request), NULL));
     status = grow(request, size);
     if (!request->may_wait)
         return status;

@@ -144,8 +144,8 @@ TEST(pool_follows_pytorchs_footprint_and_vmm_has_its_own)
     results[PYTORCH].first.peak_reserved_bytes = 1300;
     EXPECT(footprint_at(CONTEXT, 1319) == MET);
     EXPECT(footprint_at(CONTEXT, 1321) == MISSED);
-    EXPECT(footprint_at(VMM, 1119) == MET);
-    EXPECT(footprint_at(VMM, 1121) == MISSED);
+    EXPECT(footprint_at(VMM, 1049) == MET);
+    EXPECT(footprint_at(VMM, 1051) == MISSED);
 }
 
 TEST(metadata_must_stay_under_128_bytes_a_block)

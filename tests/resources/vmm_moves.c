@@ -110,6 +110,30 @@ TEST(a_page_that_has_moved_goes_to_a_third_stream_only_after_its_first_work)
         stream_delete(streams[i]);
 }
 
+TEST(memory_that_is_only_busy_keeps_the_pages_large)
+{
+    struct any_stream streams[32];
+    struct gate *gate;
+    tarn_resource *vmm;
+    size_t creations;
+
+    require_sim();
+    vmm = resource_new("vmm");
+    for (size_t i = 0; i < COUNT(streams); i++)
+        streams[i] = any_stream_open(ON_ATTACHED);
+    gate = gate_close_strictly(streams[0].handle);
+    creations = sim->calls("cuMemCreate");
+    for (size_t i = 0; i < COUNT(streams); i++) {
+        stream_follow(streams[i].handle, streams[0].handle);
+        give(vmm, take(vmm, 2 * PIECE, streams[i].handle), streams[i].handle);
+    }
+    EXPECT_SIZE(sim->calls("cuMemCreate") - creations, ==, 2 * COUNT(streams));
+    gate_open(gate);
+    for (size_t i = 0; i < COUNT(streams); i++)
+        any_stream_close(streams[i]);
+    tarn_resource_unref(vmm);
+}
+
 /* Activations of mixed sizes, which go in reverse order, each leaving a smaller gradient. */
 static void train_step(tarn_resource *vmm, tarn_stream stream)
 {

@@ -6,7 +6,7 @@
 #include <strings.h>
 
 #define POOL_FOOTPRINT_MARGIN 0.02 /* above PyTorch's */
-#define VMM_FOOTPRINT 1.12
+#define VMM_FOOTPRINT 1.05
 #define METADATA_PER_BLOCK 128
 #define LIMIT_COST 1.5
 #define LEAKS_COST 3
