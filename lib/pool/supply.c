@@ -200,10 +200,12 @@ static tarn_status become_urgent(struct supply *supply, bool *again)
     supply->request.size = tn_round_up(supply->bytes, TN_UNIT);
     if (supply->size_class != 0 && supply->request.size != tn_class_size(supply->bytes))
         supply->size_class = 0;
-    if (supply->request.pool->source->moves_memory)
+    supply->request.max_bits = TN_LARGEST_SEGMENT_BITS;
+    /* Such a pool moves the pages, and never opens a segment to smaller blocks. */
+    if (supply->request.pool->source->moves_memory) {
         supply->refused_size = SIZE_MAX;
-    else
-        supply->request.max_bits = TN_LARGEST_SEGMENT_BITS;
+        supply->request.max_bits = tn_log2(supply->request.size);
+    }
     return TARN_OK;
 }
 

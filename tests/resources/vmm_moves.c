@@ -239,3 +239,30 @@ TEST(a_million_blocks_of_mixed_sizes_and_lifetimes_are_all_served)
         give(vmm, blocks[i], NULL);
     tarn_resource_unref(vmm);
 }
+
+/* Its class is just large enough for the later addresses, and its exact size is not. */
+TEST(a_small_request_at_the_cap_leaves_the_addresses_of_large_blocks_alone)
+{
+    struct block pieces[3];
+    struct block large;
+    tarn_resource *vmm;
+    struct gate *gate;
+    void *ptr = NULL;
+
+    require_sim();
+    sim->limit_reservations(8 * MIB);
+    vmm = resource_new("vmm:max=36M");
+    sim->behave();
+    gate = gate_close_strictly(NULL);
+    for (size_t i = 0; i < COUNT(pieces); i++)
+        pieces[i] = take(vmm, 12 * MIB, NULL);
+    give(vmm, pieces[0], NULL);
+    give(vmm, pieces[2], NULL);
+    large = take(vmm, 22 * MIB + 1, NULL);
+    if (tarn_resource_alloc(vmm, MIB - KIB, 0, NULL, &ptr) == TARN_OK)
+        EXPECT_OK(tarn_resource_free(vmm, ptr, NULL));
+    gate_open(gate);
+    give(vmm, large, NULL);
+    give(vmm, pieces[1], NULL);
+    tarn_resource_unref(vmm);
+}
