@@ -232,6 +232,9 @@ static tarn_status map_pages(struct building *building)
     tn_pool_graft(pool, span, building->request->heap, stamp);
     pool->peak_reserved_bytes = tn_max(pool->peak_reserved_bytes, pool->reserved_bytes);
     building->pages = NULL;
+    /* On the host an old address keeps memory of its own, and no work can be using it. */
+    if (!pool->resource.device->backend->streams)
+        TN_QUIETLY(tn_vmm_unmap_old(vmm, NULL));
     return TARN_OK;
 }
 

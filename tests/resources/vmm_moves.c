@@ -1,6 +1,8 @@
 /* With no maximum, `vmm` moves idle pages before it grows, and never lacks addresses. */
 #include "tests/support/resources.h"
 
+#include <sys/mman.h>
+
 #define PIECE (16 * MIB)
 #define PIECES 8
 
@@ -265,4 +267,28 @@ TEST(a_small_request_at_the_cap_leaves_the_addresses_of_large_blocks_alone)
     give(vmm, large, NULL);
     give(vmm, pieces[1], NULL);
     tarn_resource_unref(vmm);
+}
+
+static bool is_resident(void *page)
+{
+    unsigned char flags = 0;
+
+    EXPECT(mincore(page, 1, &flags) == 0);
+    return flags & 1;
+}
+
+TEST(on_the_host_a_page_that_moves_keeps_no_memory_at_its_old_address)
+{
+    struct block pieces[PIECES];
+    tarn_resource *vmm;
+    struct block large;
+
+    require_host();
+    vmm = resource_new("vmm:max=128M");
+    make_comb(vmm, pieces, NULL);
+    large = take(vmm, PIECES / 2 * PIECE, NULL);
+    for (size_t i = 0; i < PIECES; i += 2)
+        EXPECT(overlap(pieces[i], large) || !is_resident(pieces[i].ptr));
+    give(vmm, large, NULL);
+    end_comb(vmm, pieces, NULL);
 }
