@@ -155,8 +155,9 @@ static tarn_status find_pages(struct building *building, size_t ample)
     if (allowance < needed)
         TN_TRY(find_idle(building, needed - allowance));
     else if (needed < page_size_for(request))
-        needed = tn_max(needed, tn_min(tn_min(allowance, building->most),
-                                       tn_min(page_size_for(request), ample)));
+        needed = tn_max(needed,
+                        tn_min(tn_min(allowance, building->most),
+                               tn_min(page_size_for(request), whole_granules(&vmm->pool, ample))));
     if (allowance + building->idle.bytes < building->site.map_size)
         note_shortfall(building);
     status = tn_pool_check_room(&vmm->pool, needed - tn_min(needed, building->idle.bytes));

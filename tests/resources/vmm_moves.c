@@ -292,3 +292,24 @@ TEST(on_the_host_a_page_that_moves_keeps_no_memory_at_its_old_address)
     give(vmm, large, NULL);
     end_comb(vmm, pieces, NULL);
 }
+
+/* The free end of the last page leaves the request less to map than its own odd size. */
+TEST(a_pool_of_large_pages_on_a_full_card_is_out_of_memory_and_no_worse)
+{
+    size_t free_bytes = 0;
+    tarn_resource *vmm;
+    struct block large;
+    struct block hog;
+    void *ptr = NULL;
+
+    require_sim();
+    vmm = resource_new("vmm");
+    large = take(vmm, 6 * GIB + MIB, NULL);
+    EXPECT_OK(tarn_device_get_free_bytes(0, &free_bytes));
+    hog = buffer_new(free_bytes);
+    EXPECT_STATUS(tarn_resource_alloc(vmm, 2 * MIB + KIB, 0, NULL, &ptr), TARN_ERR_OUT_OF_MEMORY,
+                  "");
+    buffer_delete(hog);
+    give(vmm, large, NULL);
+    tarn_resource_unref(vmm);
+}
