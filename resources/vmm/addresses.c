@@ -35,8 +35,8 @@ static tarn_status reserve(struct vmm *vmm, size_t size, size_t least, unsigned 
     pthread_mutex_unlock(&pool->mutex);
     while ((status = vmm->calls->reserve(device, size, pool->granule, &start)) ==
                TARN_ERR_OUT_OF_MEMORY &&
-           size / 2 >= least)
-        size = tn_round_up(size / 2, pool->granule);
+           size > tn_round_up(least, pool->granule))
+        size = tn_round_up(tn_max(size / 2, least), pool->granule);
     pthread_mutex_lock(&pool->mutex);
     if (status != TARN_OK)
         return tn_error_prefix(status, "`vmm` cannot reserve even %s of addresses",

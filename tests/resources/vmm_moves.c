@@ -313,3 +313,18 @@ TEST(a_pool_of_large_pages_on_a_full_card_is_out_of_memory_and_no_worse)
     give(vmm, large, NULL);
     tarn_resource_unref(vmm);
 }
+
+TEST(a_limit_on_reservations_refuses_no_block_that_is_within_it)
+{
+    struct block blocks[3];
+    tarn_resource *vmm;
+
+    require_sim();
+    sim->limit_reservations(120 * MIB);
+    vmm = resource_new("vmm");
+    for (size_t i = 0; i < COUNT(blocks); i++)
+        blocks[i] = take(vmm, 101 * MIB, NULL);
+    for (size_t i = 0; i < COUNT(blocks); i++)
+        give(vmm, blocks[i], NULL);
+    tarn_resource_unref(vmm);
+}
