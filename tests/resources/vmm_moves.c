@@ -328,3 +328,26 @@ TEST(a_limit_on_reservations_refuses_no_block_that_is_within_it)
         give(vmm, blocks[i], NULL);
     tarn_resource_unref(vmm);
 }
+
+TEST(pages_that_have_two_addresses_at_a_reset_all_come_back)
+{
+    struct block pieces[PIECES];
+    tarn_resource *vmm;
+    struct block large;
+
+    require_sim();
+    if (!in_fresh_process(NULL))
+        return;
+    vmm = resource_new("vmm");
+    sim->slow_down(100);
+    make_comb(vmm, pieces, NULL);
+    large = take(vmm, PIECES / 2 * PIECE, NULL);
+    CU(DevicePrimaryCtxReset, 0);
+    give(vmm, large, NULL);
+    for (size_t i = 1; i < PIECES; i += 2)
+        give(vmm, pieces[i], NULL);
+    give(vmm, take(vmm, PIECES * PIECE, NULL), NULL);
+    EXPECT_OK(tarn_resource_trim(vmm, 0));
+    EXPECT_SIZE(sim->alive(SIM_PAGE_HANDLE), ==, 0);
+    tarn_resource_unref(vmm);
+}
