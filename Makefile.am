@@ -71,6 +71,8 @@ libtarn_la_SOURCES = \
 	lib/backend/host.c \
 	lib/backend/memory.h \
 	lib/backend/streams.h \
+	lib/base/caller.c \
+	lib/base/caller.h \
 	lib/base/compiler.h \
 	lib/base/error.c \
 	lib/base/error.h \
@@ -119,6 +121,7 @@ libtarn_la_SOURCES = \
 	lib/pool/growth.c \
 	lib/pool/heap.c \
 	lib/pool/heap.h \
+	lib/pool/labels.c \
 	lib/pool/lookup.c \
 	lib/pool/pinning.c \
 	lib/pool/pool.c \
@@ -210,8 +213,6 @@ libtarn_la_SOURCES = \
 	resources/pool/outgrown.h \
 	resources/pool/segments.c \
 	resources/prefetch.c \
-	resources/record/caller.c \
-	resources/record/caller.h \
 	resources/record/descriptor.h \
 	resources/record/file.c \
 	resources/record/file.h \

@@ -34,6 +34,15 @@ static void mark_if_due(const struct request *request)
     pthread_mutex_lock(&request->pool->mutex);
 }
 
+static void label_result(const struct supply *supply)
+{
+    const struct arena *arena = supply->request.arena;
+    struct thread_slot *slot = tn_lock_enter(&arena->lane->lock);
+
+    tn_arena_label(arena, supply->result, supply->holder);
+    tn_lock_leave(&arena->lane->lock, slot);
+}
+
 /* May let go. */
 static tarn_status serve_at(struct supply *supply, const struct place *place)
 {
@@ -45,6 +54,8 @@ static tarn_status serve_at(struct supply *supply, const struct place *place)
     TN_TRY(tn_pool_enter(pool, place, &request->arena));
     request->heap = &request->arena->heaps[supply->size_class == 0];
     status = tn_supply_serve(supply);
+    if (status == TARN_OK && tn_labels_are_in_use())
+        label_result(supply);
     if (status == TARN_OK && pool->counts_blocks)
         tarn_resource_ref(&pool->resource);
     tn_call_end(pool, request->call);

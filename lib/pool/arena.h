@@ -11,6 +11,7 @@
 #ifndef TN_POOL_ARENA_H
 #define TN_POOL_ARENA_H
 
+#include "lib/base/caller.h"
 #include "lib/pool/heap.h"
 #include "lib/resource/observer.h"
 #include "lib/stream/lane.h"
@@ -352,6 +353,22 @@ void tn_arena_begin_batch(struct arena *arena);
  * meanwhile. The arena may be gone afterwards, unless it is pinned or has a block of the caller's.
  */
 void tn_arena_mark_if_due(struct arena *arena, struct thread_slot **slot);
+
+/* labels.c */
+
+#define TN_GROUP_RECORDS 7
+
+/* Records lie in these, so that each has a label although its own cache line is full. */
+struct record_group {
+    _Alignas((TN_GROUP_RECORDS + 1) * TN_CACHE_LINE) struct record_group *next_slab;
+    struct label *labels[TN_GROUP_RECORDS];
+    struct block records[TN_GROUP_RECORDS];
+};
+
+/* Once labels are in use, every allocation must give its block the calling thread's, or none. */
+void tn_arena_label(const struct arena *arena, const void *ptr, tn_holder holder);
+/* Of a live block, or NULL. */
+const struct label *tn_block_label(const struct block *block);
 
 /* recent.c */
 

@@ -4,23 +4,41 @@
 
 #include <stdlib.h>
 
-#define SLAB_RECORDS 256
+#define SLAB_GROUPS 32
 #define RECORDS_AT_A_TIME 32
 #define FEWEST_ARENAS_TO_SWEEP 16
 
+static bool add_slab(struct pool *pool)
+{
+    struct record_group *slab = aligned_alloc(sizeof *slab, SLAB_GROUPS * sizeof *slab);
+
+    if (!slab)
+        return false;
+    for (size_t i = SLAB_GROUPS; i-- > 0;) {
+        for (size_t j = TN_GROUP_RECORDS; j-- > 0;) {
+            slab[i].labels[j] = NULL;
+            tn_block_push(&pool->spare, &slab[i].records[j]);
+        }
+    }
+    slab->next_slab = pool->slabs;
+    pool->slabs = slab;
+    pool->slab_bytes += SLAB_GROUPS * sizeof *slab;
+    return true;
+}
+
+static void free_slabs(struct pool *pool)
+{
+    for (struct record_group *slab; (slab = pool->slabs) != NULL; free(slab)) {
+        pool->slabs = slab->next_slab;
+        for (size_t i = 0; i < SLAB_GROUPS; i++)
+            for (size_t j = 0; j < TN_GROUP_RECORDS; j++)
+                tn_label_unref(slab[i].labels[j]);
+    }
+}
+
 static struct block *new_record(struct pool *pool)
 {
-    if (!pool->spare) {
-        struct block *slab = aligned_alloc(TN_CACHE_LINE, SLAB_RECORDS * sizeof *slab);
-
-        if (!slab)
-            return NULL;
-        tn_block_push(&pool->slabs, slab); /* the first record links the slabs */
-        pool->slab_bytes += SLAB_RECORDS * sizeof *slab;
-        for (size_t i = SLAB_RECORDS - 1; i > 0; i--)
-            tn_block_push(&pool->spare, &slab[i]);
-    }
-    return tn_block_pop(&pool->spare);
+    return pool->spare || add_slab(pool) ? tn_block_pop(&pool->spare) : NULL;
 }
 
 struct span *tn_pool_add_segment(struct pool *pool, uintptr_t start, size_t size)
@@ -280,6 +298,5 @@ void tn_pool_close_arenas(struct pool *pool)
         tn_arena_unlock(arena);
         tn_arena_discard(arena);
     }
-    while (pool->slabs)
-        free(tn_block_pop(&pool->slabs));
+    free_slabs(pool);
 }

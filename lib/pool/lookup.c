@@ -9,7 +9,7 @@
 static struct extent extent_of(const struct block *block)
 {
     return (struct extent){(void *)block->start, block->requested,
-                           block->state & ~(tn_holder)TN_HELD_DELAYED, NULL};
+                           block->state & ~(tn_holder)TN_HELD_DELAYED, NULL, NULL};
 }
 
 struct arena *tn_pool_owner_of(const struct pool *pool, const void *address)

@@ -64,7 +64,7 @@ struct pool {
     size_t arena_count;
     size_t sweep_at; /* the arena count at which unused ones are retired */
     struct block *spare;
-    struct block *slabs;
+    struct record_group *slabs;
     size_t slab_bytes;
     size_t reserved_bytes;
     size_t promised_bytes; /* being asked of the upstream */

@@ -41,6 +41,8 @@ TN_HOT void *take(struct access access, size_t bytes)
     ptr = tn_arena_alloc_cached(access.arena, bytes, holder_of(access));
     if (!ptr)
         ptr = tn_arena_alloc_carved(access.arena, bytes, holder_of(access));
+    if (ptr && TN_UNLIKELY(tn_labels_are_in_use()))
+        tn_arena_label(access.arena, ptr, holder_of(access));
     if (ptr && access.account) {
         access.account->credit.bytes -= bytes;
         access.account->credit.count++;
@@ -70,9 +72,13 @@ void tn_quick_merge(struct arena *arena, struct block **link, struct thread_slot
     tn_biased_leave(slot);
 }
 
-void *tn_quick_alloc_on_account(struct account *account, size_t bytes, struct thread_slot *slot)
+void *tn_quick_alloc_and_note(struct tenant *tenant, size_t bytes, struct thread_slot *slot)
 {
-    void *ptr = take((struct access){tn_account_arena(account), account, account->holder}, bytes);
+    struct account *account = (struct account *)tenant;
+    void *ptr =
+        tenant->is_account
+            ? take((struct access){tn_account_arena(account), account, account->holder}, bytes)
+            : take((struct access){(struct arena *)tenant, NULL, TN_HELD_BY_APPLICATION}, bytes);
 
     tn_biased_leave(slot);
     return ptr;

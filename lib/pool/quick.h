@@ -36,7 +36,8 @@ TN_HOT struct tenant *tn_quick_enter(struct lane *lane, uintptr_t key, uint64_t 
 void *tn_quick_carve(struct arena *arena, size_t bytes, struct thread_slot *slot, tn_holder holder);
 void tn_quick_merge(struct arena *arena, struct block **link, struct thread_slot *slot,
                     uint64_t stamp);
-void *tn_quick_alloc_on_account(struct account *account, size_t bytes, struct thread_slot *slot);
+/* On an account, or once labels are in use. */
+void *tn_quick_alloc_and_note(struct tenant *tenant, size_t bytes, struct thread_slot *slot);
 
 TN_HOT void *tn_biased_alloc(struct lane *lane, uintptr_t key, uint64_t pass,
                              const tarn_resource *stack, size_t bytes)
@@ -47,8 +48,8 @@ TN_HOT void *tn_biased_alloc(struct lane *lane, uintptr_t key, uint64_t pass,
 
     if (TN_UNLIKELY(!tenant))
         return NULL;
-    if (TN_UNLIKELY(tenant->is_account))
-        return tn_quick_alloc_on_account((struct account *)tenant, bytes, slot);
+    if (TN_UNLIKELY(tenant->is_account | tn_labels_are_in_use()))
+        return tn_quick_alloc_and_note(tenant, bytes, slot);
     ptr = tn_arena_alloc_cached((struct arena *)tenant, bytes, TN_HELD_BY_APPLICATION);
     if (!ptr)
         return tn_quick_carve((struct arena *)tenant, bytes, slot, TN_HELD_BY_APPLICATION);

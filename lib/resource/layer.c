@@ -1,4 +1,5 @@
 /* The class behind every tarn_resource_ops, ours and the application's alike. */
+#include "lib/base/caller.h"
 #include "lib/base/sized.h"
 #include "lib/device/device.h"
 #include "lib/resource/gauge.h"
@@ -23,6 +24,7 @@ struct entry {
     struct range range; /* first */
     tarn_block block;
     void *observers_note;
+    struct label *label;
 };
 
 /* What a visitor of ranges looks for, and what it does with it. */
@@ -91,6 +93,7 @@ static tarn_status layer_alloc(tarn_resource *resource, size_t bytes, size_t ali
                                   .size = bytes,
                                   .allocator = resource,
                                   .holder = holder};
+    entry->label = tn_labels_are_in_use() ? tn_label_ref(tn_caller()->label) : NULL;
     *out = entry->block.ptr;
     tarn_resource_ref(resource);
     enter(layer, entry);
@@ -129,6 +132,7 @@ static tarn_status layer_free(tarn_resource *resource, void *ptr, tarn_stream st
         enter(layer, entry);
         return tn_explain_silence(&layer->resource, status, serial);
     }
+    tn_label_unref(entry->label);
     free(entry);
     tarn_resource_unref(resource);
     return TARN_OK;
@@ -152,9 +156,12 @@ static bool layer_find(tarn_resource *resource, const void *address, struct exte
 static enum verdict visit_entry(void *data, struct range *range)
 {
     const struct query *query = data;
+    struct extent block = tn_range_extent(range);
 
-    if (range->allocator == query->resource && tn_holder_matches(range->holder, query->holder))
-        query->visit(query->data, tn_range_extent(range));
+    if (range->allocator == query->resource && tn_holder_matches(range->holder, query->holder)) {
+        block.label = ((struct entry *)range)->label;
+        query->visit(query->data, block);
+    }
     return TN_GO_ON;
 }
 

@@ -29,7 +29,7 @@ typedef enum verdict range_visitor(void *data, struct range *range);
 
 static inline struct extent tn_range_extent(const struct range *range)
 {
-    return (struct extent){(void *)range->start, range->size, range->holder, NULL};
+    return (struct extent){(void *)range->start, range->size, range->holder, NULL, NULL};
 }
 
 void tn_range_add(struct range *range);

@@ -47,6 +47,7 @@ struct extent {
     size_t bytes;
     tn_holder holder;
     void *note;
+    const struct label *label; /* only from a layer's `visit`, and valid during that */
 };
 
 /* For `relabel`: `note` is the record's. */

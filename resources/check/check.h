@@ -2,9 +2,9 @@
 #ifndef TN_CHECK_H
 #define TN_CHECK_H
 
+#include "lib/base/caller.h"
 #include "lib/resource/resource.h"
 #include "lib/stream/quarantine.h"
-#include "resources/record/caller.h"
 
 #include <tarn/resources/check.h>
 

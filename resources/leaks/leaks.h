@@ -2,9 +2,9 @@
 #ifndef TN_LEAKS_H
 #define TN_LEAKS_H
 
+#include "lib/base/caller.h"
 #include "lib/resource/observer.h"
 #include "resources/leaks/stacks.h"
-#include "resources/record/caller.h"
 #include "resources/record/file.h"
 
 #include <tarn/resources/leaks.h>

@@ -1,8 +1,8 @@
 /* By hand: snprintf alone takes longer than a row may. */
 #include "resources/log/row.h"
 
+#include "lib/base/caller.h"
 #include "lib/base/compiler.h"
-#include "resources/record/caller.h"
 
 #include <string.h>
 

@@ -1,4 +1,4 @@
-#include "resources/record/caller.h"
+#include "lib/base/caller.h"
 
 #include "lib/base/error.h"
 #include "lib/base/fork.h"
@@ -9,6 +9,8 @@
 #include <sys/syscall.h>
 #include <tarn/label.h>
 #include <unistd.h>
+
+atomic_bool tn_has_pushed_label;
 
 static _Thread_local struct caller self;
 
@@ -88,6 +90,8 @@ tarn_status tarn_label_push(const char *label)
     }
     memcpy(made->text + start, label, length + 1);
     self.label = made;
+    if (!tn_labels_are_in_use()) /* a store each time would slow down every other thread */
+        atomic_store(&tn_has_pushed_label, true);
     return TARN_OK;
 }
 

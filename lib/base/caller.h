@@ -3,6 +3,7 @@
 #define TN_CALLER_H
 
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <stddef.h>
 
 /* Counted and not interned, so that a label for every step of a long loop does not pile up. */
@@ -19,6 +20,15 @@ struct caller {
 };
 
 const struct caller *tn_caller(void);
+
+/* Hidden, so that the fast path reads it with no trip through the table of addresses. */
+extern atomic_bool tn_has_pushed_label __attribute__((visibility("hidden")));
+
+/* False until some thread pushes a label, and true from then on. */
+static inline bool tn_labels_are_in_use(void)
+{
+    return atomic_load_explicit(&tn_has_pushed_label, memory_order_relaxed);
+}
 
 /* Both accept NULL. */
 struct label *tn_label_ref(struct label *label);
