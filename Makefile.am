@@ -42,6 +42,7 @@ pkginclude_HEADERS = \
 	include/tarn/spec.h \
 	include/tarn/status.h \
 	include/tarn/stream.h \
+	include/tarn/suspend.h \
 	include/tarn/tarn.h \
 	include/tarn/version.h
 
@@ -135,6 +136,7 @@ libtarn_la_SOURCES = \
 	lib/pool/stats.c \
 	lib/pool/supply.c \
 	lib/pool/supply.h \
+	lib/pool/suspend.c \
 	lib/pool/transfer.c \
 	lib/pool/waiting.c \
 	lib/registry/malloc.c \
@@ -217,10 +219,14 @@ libtarn_la_SOURCES = \
 	resources/record/file.c \
 	resources/record/file.h \
 	resources/vmm/addresses.c \
+	resources/vmm/contents.c \
 	resources/vmm/grow.c \
+	resources/vmm/host_copy.c \
 	resources/vmm/idle.c \
 	resources/vmm/pages.c \
 	resources/vmm/resize.c \
+	resources/vmm/suspend.c \
+	resources/vmm/suspend.h \
 	resources/vmm/vmm.c \
 	resources/vmm/vmm.h
 if HAVE_CUDA

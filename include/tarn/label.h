@@ -1,4 +1,4 @@
-/* Labels: words of your own that `leaks` and `log` record with each allocation. */
+/* Labels: words of your own that `leaks` and `log` record, and that a suspend drops blocks by. */
 #ifndef TARN_LABEL_H
 #define TARN_LABEL_H
 

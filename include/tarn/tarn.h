@@ -35,6 +35,7 @@
 #include <tarn/spec.h>
 #include <tarn/status.h>
 #include <tarn/stream.h>
+#include <tarn/suspend.h>
 #include <tarn/version.h>
 
 #endif

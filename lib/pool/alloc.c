@@ -34,15 +34,6 @@ static void mark_if_due(const struct request *request)
     pthread_mutex_lock(&request->pool->mutex);
 }
 
-static void label_result(const struct supply *supply)
-{
-    const struct arena *arena = supply->request.arena;
-    struct thread_slot *slot = tn_lock_enter(&arena->lane->lock);
-
-    tn_arena_label(arena, supply->result, supply->holder);
-    tn_lock_leave(&arena->lane->lock, slot);
-}
-
 /* May let go. */
 static tarn_status serve_at(struct supply *supply, const struct place *place)
 {
@@ -50,12 +41,13 @@ static tarn_status serve_at(struct supply *supply, const struct place *place)
     struct pool *pool = request->pool;
     tarn_status status;
 
+    TN_TRY(tn_resource_check_resumed(&pool->resource));
     tn_pool_sweep(pool);
     TN_TRY(tn_pool_enter(pool, place, &request->arena));
     request->heap = &request->arena->heaps[supply->size_class == 0];
     status = tn_supply_serve(supply);
-    if (status == TARN_OK && tn_labels_are_in_use())
-        label_result(supply);
+    if (status == TARN_OK)
+        tn_pool_label(request->arena, supply->result, supply->holder);
     if (status == TARN_OK && pool->counts_blocks)
         tarn_resource_ref(&pool->resource);
     tn_call_end(pool, request->call);
@@ -111,7 +103,9 @@ tarn_status tn_pool_alloc_slowly(struct pool *pool, size_t bytes, size_t alignme
         supply.result = NULL;
         supply.barrier_behind = 0;
         pthread_mutex_lock(&pool->mutex);
+        pool->serving++;
         status = serve_at(&supply, &place);
+        pool->serving--;
         pthread_mutex_unlock(&pool->mutex);
     }
     if (status == TARN_OK && supply.barrier_behind > 0)

@@ -367,6 +367,8 @@ struct record_group {
 
 /* Once labels are in use, every allocation must give its block the calling thread's, or none. */
 void tn_arena_label(const struct arena *arena, const void *ptr, tn_holder holder);
+/* The same off the fast path: it takes the lock, if labels are in use. */
+void tn_pool_label(const struct arena *arena, const void *ptr, tn_holder holder);
 /* Of a live block, or NULL. */
 const struct label *tn_block_label(const struct block *block);
 

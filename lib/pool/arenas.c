@@ -210,7 +210,7 @@ tarn_status tn_pool_arena_of(struct pool *pool, struct lane *lane, struct arena 
     tn_pool_start_batches(pool, arena);
     arena->tenant = (struct tenant){
         .owner = pool,
-        .quick_owner = pool->counts_blocks ? NULL : pool,
+        .quick_owner = tn_pool_allows_fast_path(pool) ? pool : NULL,
         .next = lane->tenants,
     };
     lane->tenants = &arena->tenant;

@@ -10,7 +10,8 @@ static void *enlarge_at(struct request *request, const struct place *place, cons
     struct block *block;
     void *result = NULL;
 
-    if (tn_pool_enter(pool, place, &request->arena) != TARN_OK)
+    if (tn_resource_is_suspended(&pool->resource) ||
+        tn_pool_enter(pool, place, &request->arena) != TARN_OK)
         return NULL;
     request->heap = &request->arena->heaps[TN_LARGE];
     tn_arena_lock(request->arena);
@@ -22,6 +23,8 @@ static void *enlarge_at(struct request *request, const struct place *place, cons
         tn_call_hold_upstream(request);
         result = pool->source->enlarge(request, block, wanted);
     }
+    if (result)
+        tn_pool_label(request->arena, result, TN_HELD_BY_APPLICATION);
     tn_call_end(pool, request->call);
     tn_pool_size_batches(pool, false);
     tn_pool_leave(pool, request->arena);
@@ -48,7 +51,9 @@ void *tn_pool_enlarge(tarn_resource *resource, const void *ptr, tarn_stream stre
         return NULL;
     if (tn_place_open(pool, stream, &place) == TARN_OK && !place.graph) {
         pthread_mutex_lock(&pool->mutex);
+        pool->serving++;
         result = enlarge_at(&request, &place, ptr, wanted);
+        pool->serving--;
         pthread_mutex_unlock(&pool->mutex);
     }
     tn_place_close(&place);

@@ -23,6 +23,17 @@ void tn_arena_label(const struct arena *arena, const void *ptr, tn_holder holder
     *slot = tn_label_ref(label);
 }
 
+void tn_pool_label(const struct arena *arena, const void *ptr, tn_holder holder)
+{
+    struct thread_slot *slot;
+
+    if (!tn_labels_are_in_use())
+        return;
+    slot = tn_lock_enter(&arena->lane->lock);
+    tn_arena_label(arena, ptr, holder);
+    tn_lock_leave(&arena->lane->lock, slot);
+}
+
 const struct label *tn_block_label(const struct block *block)
 {
     return *slot_of(block);

@@ -89,10 +89,9 @@ bool tn_pool_find(tarn_resource *resource, const void *address, struct extent *o
     return found;
 }
 
-void tn_pool_visit(tarn_resource *resource, tn_holder holder, extent_visitor *visit, void *data)
+void tn_pool_each_block(struct pool *pool, void (*act)(void *data, const struct block *),
+                        void *data)
 {
-    struct pool *pool = (struct pool *)resource;
-
     pthread_mutex_lock(&pool->mutex);
     for (const struct segment *segment = pool->map.newest; segment; segment = segment->older) {
         for (const struct span *span = segment->first; span; span = span->higher) {
@@ -101,12 +100,31 @@ void tn_pool_visit(tarn_resource *resource, tn_holder holder, extent_visitor *vi
             tn_arena_lock(span->heap->arena);
             for (const struct block *block = span->edge.after; block != &span->edge;
                  block = block->after)
-                if (tn_holder_matches(block->state, holder))
-                    visit(data, extent_of(block));
+                act(data, block);
             tn_arena_unlock(span->heap->arena);
         }
     }
     pthread_mutex_unlock(&pool->mutex);
+}
+
+struct visitor {
+    tn_holder holder;
+    extent_visitor *visit;
+    void *data;
+};
+
+static void visit_if_held(void *data, const struct block *block)
+{
+    const struct visitor *visitor = data;
+
+    if (tn_holder_matches(block->state, visitor->holder))
+        visitor->visit(visitor->data, extent_of(block));
+}
+
+void tn_pool_visit(tarn_resource *resource, tn_holder holder, extent_visitor *visit, void *data)
+{
+    tn_pool_each_block((struct pool *)resource, visit_if_held,
+                       &(struct visitor){holder, visit, data});
 }
 
 struct block **tn_find_held(const struct arena *arena, const void *ptr, tn_holder holder)

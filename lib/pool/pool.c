@@ -83,7 +83,11 @@ static tarn_status trim_to(const struct request *request, size_t keep_bytes)
 
 static tarn_status pool_trim(tarn_resource *resource, size_t keep_bytes)
 {
-    return with_both_mutexes((struct pool *)resource, trim_to, keep_bytes);
+    struct pool *pool = (struct pool *)resource;
+
+    if (pool->source->tidy)
+        pool->source->tidy(pool, false);
+    return with_both_mutexes(pool, trim_to, keep_bytes);
 }
 
 static tarn_status pool_get_stats(tarn_resource *resource, tarn_stats *stats)
@@ -122,6 +126,8 @@ static void pool_destroy(tarn_resource *resource)
         (void)with_both_mutexes(pool, pool->source->close, 0);
     else
         (void)TN_TWICE(with_both_mutexes(pool, trim_to, 0));
+    if (pool->source->tidy)
+        pool->source->tidy(pool, true);
     tn_pool_close_arenas(pool);
     if (tn_events_leave(resource->device))
         tn_lanes_trim(resource->device);
@@ -131,6 +137,7 @@ static void pool_destroy(tarn_resource *resource)
     for (size_t i = 0; i < TN_COUNT(pool->turn_nears); i++)
         pthread_cond_destroy(&pool->turn_nears[i]);
     pthread_mutex_destroy(&pool->mutex);
+    pthread_mutex_destroy(&pool->suspend_mutex);
     pthread_mutex_destroy(&pool->upstream_mutex);
     free(pool);
 }
@@ -150,6 +157,11 @@ static const struct resource_class pool_class = {
     .count_blocks = pool_count_blocks,
     .destroy = pool_destroy,
 };
+
+struct pool *tn_pool_of(tarn_resource *resource)
+{
+    return resource->class == &pool_class ? (struct pool *)resource : NULL;
+}
 
 static struct tenant **current_of(struct lane *lane, bool is_pinned)
 {
@@ -208,6 +220,7 @@ tarn_status tn_pool_open(const struct pool_plan *plan, struct pool **out)
     }
     tn_events_join(plan->device);
     pthread_mutex_init(&pool->mutex, NULL);
+    pthread_mutex_init(&pool->suspend_mutex, NULL);
     for (size_t i = 0; i < TN_COUNT(pool->turn_nears); i++)
         pthread_cond_init(&pool->turn_nears[i], NULL);
     tn_mutex_init_recursive(&pool->upstream_mutex);

@@ -26,6 +26,8 @@ struct pool_source {
     tarn_status (*close)(const struct request *, size_t unused);
     /* Optional: as in struct resource_class, for a large block of the request's heap. */
     void *(*enlarge)(const struct request *, struct block *, const struct enlargement *);
+    /* Optional, with no lock held: at a trim and at the end, gives back its own host memory. */
+    void (*tidy)(struct pool *, bool is_last);
     bool moves_memory; /* an urgent `grow` makes its own room */
 };
 
@@ -43,6 +45,7 @@ struct pool {
      */
     pthread_mutex_t upstream_mutex;
     struct fork_guard fork_guards[2];
+    pthread_mutex_t suspend_mutex; /* held throughout a suspend or a resume, before all others */
 
     TN_CACHE_ALIGNED pthread_mutex_t mutex;
     /* On a GPU, calls get the upstream mutex in the order in which they ask: see call.c. */
@@ -61,6 +64,7 @@ struct pool {
     struct arena_usage sealed;  /* the sum over the sealed arenas */
     size_t sealed_peak;         /* of their live bytes, since the peaks were last summed */
     size_t reserved_at_miss;    /* when no heap of a crowd had a small block to lend */
+    size_t serving;             /* allocations that are under way off the fast path */
     size_t arena_count;
     size_t sweep_at; /* the arena count at which unused ones are retired */
     struct block *spare;
@@ -170,6 +174,8 @@ tarn_status tn_pool_open(const struct pool_plan *plan, struct pool **out);
 /* Reserves the initial size. Destroys the pool if that fails, or if `status` is a failure. */
 tarn_status tn_pool_start(struct pool *pool, size_t initial_bytes, tarn_status status,
                           tarn_resource **out);
+/* NULL if the resource is no pool. */
+struct pool *tn_pool_of(tarn_resource *resource);
 /* Where this thread's arena for the key's stream would be, or NULL. */
 struct lane *tn_pool_guess_lane(const tarn_resource *resource, uintptr_t key);
 tarn_status tn_pool_check_max_option(const struct option_value *max);
@@ -378,6 +384,19 @@ struct block **tn_find_held(const struct arena *arena, const void *ptr, tn_holde
 /* Sets or clears a live block's TN_HELD_DELAYED. False if there is no such block. */
 bool tn_pool_set_delayed(const struct pool *pool, const void *ptr, tn_holder holder,
                          bool is_delayed);
+
+/* With no lock held: every block of every heap, in whatever state. `act` may not call tarn. */
+void tn_pool_each_block(struct pool *pool, void (*act)(void *data, const struct block *),
+                        void *data);
+
+/* suspend.c */
+
+bool tn_pool_allows_fast_path(const struct pool *pool);
+/*
+ * With no lock held, after its base was suspended or resumed: closes or opens the fast path. After
+ * a suspend it waits for the allocations that are under way.
+ */
+void tn_pool_follow_suspension(struct pool *pool);
 
 /* lookup.c: with no lock held; the operations of struct resource_class */
 

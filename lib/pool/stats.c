@@ -150,4 +150,6 @@ void tn_pool_measure(struct pool *pool, tarn_stats *stats)
     for (const struct arena *arena = pool->arenas; arena; arena = arena->next)
         add_arena(arena, stats);
     stats->peak_live_bytes = tn_max(pool->peak_live_bytes, stats->live_bytes);
+    if (tn_resource_is_suspended(&pool->resource))
+        stats->reserved_bytes = stats->largest_free_bytes = stats->graph_bytes = 0;
 }

@@ -48,6 +48,7 @@ static tarn_status call_alloc(struct layer *layer, tarn_block *block, tarn_strea
     unsigned serial = tn_error()->serial;
     size_t alignment = block->alignment;
 
+    TN_TRY(tn_resource_check_resumed(&layer->resource));
     if (!layer->resource.upstream && block->bytes > TN_LARGEST_REQUEST)
         return tarn_fail(TARN_ERR_OUT_OF_MEMORY, "no machine has that much; is the size negative?");
     TN_TRY(tn_explain_silence(&layer->resource,

@@ -133,6 +133,7 @@ struct tarn_resource {
     bool outlasts_reset; /* of a base: its memory does */
     bool is_opaque;      /* its free may touch the block, or keep it where no trim finds it */
     bool is_synchronous; /* its new blocks are ready for every stream */
+    atomic_bool is_suspended; /* of a base: its addresses may have no memory behind them */
     char name[TN_NAME_MAX];
     const struct tarn_oom_options *oom; /* of an out-of-memory handler, else NULL */
     unsigned layer_count;               /* from here down to the base */
@@ -193,6 +194,23 @@ extern const struct resource_class tn_disabled_class;
 static inline bool tn_resource_is_disabled(const tarn_resource *resource)
 {
     return resource->class == &tn_disabled_class;
+}
+
+static inline bool tn_resource_is_suspended(const tarn_resource *stack)
+{
+    while (stack->upstream)
+        stack = stack->upstream;
+    return atomic_load(&stack->is_suspended);
+}
+
+/* For an allocator, which may have memory of its own to serve from. */
+static inline tarn_status tn_resource_check_resumed(const tarn_resource *stack)
+{
+    if (TN_LIKELY(!tn_resource_is_suspended(stack)))
+        return TARN_OK;
+    return tarn_fail(TARN_ERR_UNSUPPORTED,
+                     "cannot allocate from `%s` on %s while it is suspended: resume it first",
+                     stack->name, stack->device->label);
 }
 
 /* owner.c */

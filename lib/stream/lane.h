@@ -428,6 +428,8 @@ tarn_status tn_lane_synchronize(struct lane *lane);
 /* Both refuse a stream that is being captured, and leave the capture valid. */
 tarn_status tn_stream_synchronize(struct device *device, tarn_stream stream);
 tarn_status tn_stream_check(struct device *device, tarn_stream stream);
+/* The same for the caller's stream and all that are known to be alive: no other may be asked. */
+tarn_status tn_device_check_captures(struct device *device, tarn_stream stream);
 
 /*
  * A stream for work that no caller gave one for, so that it neither waits for the application's

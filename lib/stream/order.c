@@ -78,6 +78,32 @@ tarn_status tn_stream_check(struct device *device, tarn_stream stream)
     return streams ? streams->inspect(device, stream, NULL) : TARN_OK;
 }
 
+static tarn_status check_if_alive(struct device *device, struct lane *lane)
+{
+    tarn_status status = TARN_OK;
+    bool is_alive;
+
+    tn_lane_lock_handle(lane);
+    tn_lock(&lane->lock);
+    is_alive = tn_lane_home(lane) == device && tn_lane_is_attached(lane) &&
+               tn_lane_pass(lane) == TN_LANE_ALIVE && !tn_lane_is(lane, TN_LANE_NAMELESS);
+    tn_unlock(&lane->lock);
+    if (is_alive)
+        status = tn_stream_check(device, lane->stream);
+    tn_lane_unlock_handle(lane);
+    return status;
+}
+
+tarn_status tn_device_check_captures(struct device *device, tarn_stream stream)
+{
+    for (size_t i = 0; i < TN_COUNT(tn_lane_tables[true]); i++)
+        for (struct lane *lane = atomic_load(&tn_lane_tables[true][i]); lane;
+             lane = atomic_load(&lane->chain))
+            if (tn_lane_pass(lane) == TN_LANE_ALIVE)
+                TN_TRY(check_if_alive(device, lane));
+    return tn_stream_check(device, stream);
+}
+
 tarn_status tn_stream_synchronize(struct device *device, tarn_stream stream)
 {
     const struct backend_streams *streams = device->backend->streams;

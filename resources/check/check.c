@@ -171,8 +171,10 @@ static tarn_status retire(struct check *check, struct guarded *block, tarn_strea
     tarn_stream access;
     tarn_status status;
 
-    /* A reset may have taken its memory, and has taken its event. */
-    if (block->resets != atomic_load(&check->device->resets)) {
+    /* A reset may have taken its memory, and has taken its event. A suspend has taken its memory.
+     */
+    if (block->resets != atomic_load(&check->device->resets) ||
+        tn_resource_is_suspended(check->upstream)) {
         TN_TRY(tarn_upstream_free(tn_as_upstream(check->upstream), block->start, stream));
         discard(check, block);
         return TARN_OK;

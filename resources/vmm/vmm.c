@@ -36,6 +36,7 @@ static const struct pool_source vmm_source = {
     .shrink = tn_vmm_shrink,
     .close = release_everything,
     .enlarge = tn_vmm_enlarge,
+    .tidy = tn_vmm_release_host_copy,
     .moves_memory = true,
 };
 

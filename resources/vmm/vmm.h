@@ -42,11 +42,20 @@ struct vmm {
     struct old_address *old_addresses;
     struct segment *small_zone; /* small blocks grow apart, so as not to stand between large ones */
     struct heap *holes;
+    struct suspension *suspension; /* from a suspend until the first trim after its resume */
 };
 
 static inline struct vmm *tn_vmm_of(const struct request *request)
 {
     return (struct vmm *)request->pool;
+}
+
+/* The next page down; the highest, after NULL. */
+static inline struct mapping *tn_vmm_mapping_below(const struct vmm *vmm,
+                                                   const struct mapping *above)
+{
+    return TN_CONTAINER(tn_tree_floor(vmm->mappings, above ? above->node.key - 1 : UINTPTR_MAX),
+                        struct mapping, node);
 }
 
 /* addresses.c */
@@ -110,6 +119,10 @@ void tn_vmm_put_back(const struct request *request, struct mapping *mapping);
 
 /* Gives idle pages back to the device until only `keep_bytes` are reserved. */
 tarn_status tn_vmm_shrink(const struct request *request, size_t keep_bytes);
+
+/* suspend.c: the `tidy` of struct pool_source */
+
+void tn_vmm_release_host_copy(struct pool *pool, bool is_last);
 
 /* grow.c */
 

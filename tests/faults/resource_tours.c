@@ -238,6 +238,32 @@ void capture_a_graph(const char *spec)
     stream_delete(stream);
 }
 
+void suspend_and_resume(const char *spec)
+{
+    tarn_suspend_options options = TARN_SUSPEND_OPTIONS_INIT;
+    tarn_suspend_report report = TARN_SUSPEND_REPORT_INIT;
+    tarn_stream stream = stream_new();
+    tarn_resource *resource = open_stack(spec);
+    struct block kept = use_new(resource, 3 * MIB, 0, stream);
+    struct block dropped;
+
+    STEP(tarn_label_push("cache"));
+    dropped = use_new(resource, 4 * MIB, 0, stream);
+    STEP(tarn_label_pop());
+    options.drop_count = 1;
+    options.drop = (const char *[]){"cache"};
+    STEP(tarn_resource_suspend(resource, &options, &report));
+    EXPECT_SIZE(report.dropped_bytes, ==, 4 * MIB);
+    STEP(tarn_resource_resume(resource));
+    expect_filled(kept, 1, stream);
+    fill(dropped, 2, stream);
+    STEP(tarn_resource_suspend(resource, NULL, NULL));
+    FREE(tarn_resource_free(resource, dropped.ptr, stream));
+    FREE(tarn_resource_free(resource, kept.ptr, stream));
+    RELEASE(tarn_resource_unref(resource));
+    stream_delete(stream);
+}
+
 void report_leaks(const char *spec)
 {
     tarn_resource *resource = open_stack(spec);

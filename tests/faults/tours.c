@@ -35,6 +35,8 @@ static const struct tour {
     {"graph", capture_a_graph, "vmm", require_gpu},
     {"graph", capture_a_graph, "async", require_gpu},
     {"graph", capture_a_graph, "check,pool", require_gpu},
+    {"suspend", suspend_and_resume, "vmm", require_gpu},
+    {"suspend", suspend_and_resume, "check:fill=off,pool,vmm", require_gpu},
     {"streams and events", use_streams_and_events, "", NULL},
     {"copies", move_bytes, "", NULL},
     {"copies", move_bytes, "with a barrier", NULL},

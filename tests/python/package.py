@@ -220,6 +220,29 @@ def on_simulator(program, **env):
     return output
 
 
+def test_a_suspend_drops_by_label_and_warns_of_a_misspelt_one():
+    output = on_simulator("""
+tarn.set_resource("limit:max=1G,vmm", 0)
+with tarn.label("cache"):
+    cache = tarn.get_resource().allocate(6 << 20)
+weights = tarn.get_resource().allocate(2 << 20)
+print(tarn.suspend("cache")[1:], tarn.stats().reserved_bytes)
+try:
+    tarn.get_resource().allocate(1)
+except tarn.UnsupportedError as error:
+    print(error)
+tarn.resume()
+fill(cache, None)
+print(tarn.suspend(iter(["cahce"]))[1:])
+""")
+    expect_words(output, f"({2 * MIB}, {6 * MIB}) 0", "while it is suspended")
+    expect_words(output, "no live block has the label 'cahce'", f"({8 * MIB}, 0)")
+    with raises(tarn.UnsupportedError, "ends in `host`"):
+        tarn.Resource("pool", HOST).suspend()
+    with raises(TypeError, "a label must be a str"):
+        tarn.Resource("vmm", HOST).suspend([1])
+
+
 def test_a_stream_outlives_its_buffer_even_in_a_cycle():
     on_simulator("""
 pool = tarn.Resource("pool:max=2M", 0)

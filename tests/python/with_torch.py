@@ -233,6 +233,30 @@ def test_a_resource_that_cannot_serve_a_capture_leaves_it_valid():
     gc.collect()
 
 
+def test_a_model_and_its_graph_outlast_a_suspend():
+    with tarn.use_resource("vmm"):
+        model = torch.nn.Linear(1024, 1024, device="cuda").requires_grad_(False)
+        given = torch.randn(64, 1024, device="cuda")
+        with tarn.label("cache"):
+            cache = full(1)
+        wanted = model(given).relu().cpu()
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            result = model(given).relu()
+            cache.fill_(2)
+            with raises(tarn.UnsupportedError, "captured"):
+                tarn.suspend()
+        assert tarn.suspend("cache").dropped_bytes == 4 * COUNT
+        assert torch.cuda.memory_reserved() == 0
+        torch.cuda.empty_cache()
+        with raises(RuntimeError, "suspended"):
+            full(1)
+        tarn.resume()
+        graph.replay()
+        assert torch.allclose(result.cpu(), wanted, atol=1e-4)
+        assert is_all(cache, 2)
+
+
 def test_a_program_with_live_tensors_exits_cleanly_and_a_late_install_is_refused():
     program = """
 import torch, tarn.torch

@@ -45,4 +45,8 @@ def test_cholesky_matches_the_cpu():
     expect_words(run("cholesky", "pool"), "CPU reference: agrees")
 
 
+def test_a_graph_outlasts_a_suspend():
+    expect_words(run("suspend", ""), "still held", "plain pinned copy", "the same result")
+
+
 main(globals())

@@ -20,13 +20,24 @@ from ._library import version
 from ._registry import (
     get_pinned_resource,
     get_resource,
+    resume,
     set_pinned_resource,
     set_resource,
     stats,
+    suspend,
     trim,
     use_resource,
 )
-from ._resource import HOST, Buffer, Resource, Stats, current_device, device_count, parse_size
+from ._resource import (
+    HOST,
+    Buffer,
+    Resource,
+    Stats,
+    SuspendReport,
+    current_device,
+    device_count,
+    parse_size,
+)
 
 __version__ = version()
 
@@ -45,6 +56,7 @@ __all__ = [
     "OutOfMemoryError",
     "Resource",
     "Stats",
+    "SuspendReport",
     "UnsupportedError",
     "check_leaks",
     "current_device",
@@ -53,9 +65,11 @@ __all__ = [
     "get_resource",
     "label",
     "parse_size",
+    "resume",
     "set_pinned_resource",
     "set_resource",
     "stats",
+    "suspend",
     "trim",
     "use_resource",
 ]

@@ -30,7 +30,7 @@ class LeakError(Error):
 
 @contextlib.contextmanager
 def label(name: str) -> Iterator[None]:
-    """Labels this thread's allocations, for leak reports and logs. Labels nest."""
+    """Labels this thread's allocations, for leak reports, logs and `suspend`. Labels nest."""
     lib.tarn_label_push(as_string(name, "a label"))
     try:
         yield

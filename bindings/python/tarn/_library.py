@@ -43,6 +43,17 @@ class tarn_resource_info(Sized):
     _fields_ = (("name", c_char_p), ("device", c_int), ("memory", c_int))
 
 
+class tarn_suspend_options(Sized):
+    _fields_ = (("drop_count", c_size_t), ("drop", POINTER(c_char_p)), ("stream", c_void_p))
+
+
+class tarn_suspend_report(Sized):
+    _fields_ = (
+        *_sizes("released_bytes", "saved_bytes", "dropped_bytes"),
+        ("unmatched_label", c_char_p),
+    )
+
+
 class tarn_device_info(Sized):
     _fields_ = (("name", c_char_p), ("total_bytes", c_size_t), ("driver_version", c_int))
 
@@ -86,6 +97,11 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "tarn_resource_alloc": (Status, c_void_p, c_size_t, c_size_t, c_void_p, _OUT),
     "tarn_resource_free": (Status, c_void_p, c_void_p, c_void_p),
     "tarn_resource_trim": (Status, c_void_p, c_size_t),
+    "tarn_resource_suspend": (
+        Status,
+        *(c_void_p, POINTER(tarn_suspend_options), POINTER(tarn_suspend_report)),
+    ),
+    "tarn_resource_resume": (Status, c_void_p),
     "tarn_resource_get_stats": (Status, c_void_p, POINTER(tarn_stats)),
     "tarn_resource_get_info": (Status, c_void_p, POINTER(tarn_resource_info)),
     "tarn_get_device_resource": (Status, c_int, _OUT),

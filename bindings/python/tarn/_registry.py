@@ -6,11 +6,11 @@ import contextlib
 import os
 import threading
 from ctypes import c_void_p
-from typing import Any, Iterator
+from typing import Any, Iterable, Iterator
 
 from ._errors import UnsupportedError
 from ._library import lib
-from ._resource import Resource, Stats, as_device
+from ._resource import Resource, Stats, SuspendReport, as_device
 
 _lock = threading.RLock()
 _with_libraries: set[int] = set()  # devices that PyTorch, CuPy or Numba has used
@@ -87,6 +87,16 @@ def stats(device: int | None = None) -> Stats:
 def trim(keep_bytes: int = 0, device: int | None = None) -> None:
     """Trims the device's resource."""
     get_resource(device).trim(keep_bytes)
+
+
+def suspend(drop: str | Iterable[str] = (), device: int | None = None) -> SuspendReport:
+    """Suspends the device's resource: see Resource.suspend."""
+    return get_resource(device).suspend(drop)
+
+
+def resume(device: int | None = None) -> None:
+    """Resumes the device's resource."""
+    get_resource(device).resume()
 
 
 def _pool_by_default(device: int) -> None:

@@ -7,8 +7,9 @@ import operator
 import os
 import sys
 import threading
-from ctypes import c_int, c_size_t, c_void_p
-from typing import Any, ClassVar, NamedTuple
+import warnings
+from ctypes import c_char_p, c_int, c_size_t, c_void_p
+from typing import Any, ClassVar, Iterable, NamedTuple
 
 from ._driver import wait_for_device
 from ._errors import InvalidError, NoDeviceError, UnsupportedError
@@ -19,6 +20,8 @@ from ._library import (
     tarn_device_info,
     tarn_resource_info,
     tarn_stats,
+    tarn_suspend_options,
+    tarn_suspend_report,
     text,
 )
 
@@ -88,6 +91,21 @@ class Stats(NamedTuple):
     metadata_bytes: int
     graph_bytes: int
     unfinished_bytes: int
+
+
+class SuspendReport(NamedTuple):
+    """The device memory that a suspend gave back, and what became of the contents."""
+
+    released_bytes: int
+    saved_bytes: int
+    dropped_bytes: int
+
+
+def _pytorch_stream() -> object:
+    """The one that `torch.cuda.graph` would be capturing, which libtarn cannot find by itself."""
+    cuda = sys.modules.get("torch.cuda")
+    is_captured = cuda and cuda.is_initialized() and cuda.is_current_stream_capturing()
+    return cuda.current_stream() if cuda and is_captured else None
 
 
 class Owner:
@@ -168,6 +186,31 @@ class Resource(Owner):
         """Gives idle memory back to the system until at most `keep_bytes` stay reserved."""
         Buffer._retry_postponed()
         lib.tarn_resource_trim(self._handle, as_size(keep_bytes, "keep_bytes"))
+
+    def suspend(self, drop: str | Iterable[str] = (), stream: object = None) -> SuspendReport:
+        """Gives all device memory back and keeps the addresses. The stack must end in `vmm`.
+
+        Contents are saved on the host, but for the blocks of the labels in `drop`. A label that
+        names no block gives a RuntimeWarning. Nothing may use the memory until `resume`. It is
+        refused while `stream`, by default PyTorch's current one, is being captured.
+        """
+        names = [drop] if isinstance(drop, str) else drop
+        labels = [as_string(name, "a label") for name in names]
+        options, report = tarn_suspend_options(), tarn_suspend_report()
+        options.drop_count = len(labels)
+        options.drop = (c_char_p * len(labels))(*labels)
+        options.stream = as_stream(_pytorch_stream() if stream is None else stream)
+        Buffer._retry_postponed()
+        lib.tarn_resource_suspend(self._handle, options, report)
+        if report.unmatched_label:
+            message = f"no live block has the label {text(report.unmatched_label)!r}"
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
+        return SuspendReport(*(getattr(report, name) for name in SuspendReport._fields))
+
+    def resume(self) -> None:
+        """Undoes `suspend`, if there was one. After an error it is still suspended, and whole."""
+        Buffer._retry_postponed()
+        lib.tarn_resource_resume(self._handle)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Resource) and self.handle == other.handle
