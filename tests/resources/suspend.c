@@ -387,6 +387,19 @@ TEST_EACH(it_is_refused_during_a_capture, ON_RAW + 1, stream_kind_name)
     any_stream_close(stream);
 }
 
+TEST(it_is_refused_during_the_capture_of_any_blocking_stream)
+{
+    tarn_resource *vmm = on_gpu("vmm");
+    tarn_stream stream;
+
+    CU(StreamCreate, &stream, CU_BLOCKING);
+    capture_begin_undeclared(stream);
+    EXPECT_STATUS(tarn_resource_suspend(vmm, NULL, NULL), TARN_ERR_UNSUPPORTED, "captured");
+    graph_delete(capture_end());
+    tarn_resource_unref(vmm);
+    stream_delete(stream);
+}
+
 TEST(a_capture_that_tarn_cannot_see_stays_valid)
 {
     tarn_resource *vmm = on_gpu("vmm");
