@@ -130,7 +130,7 @@ def test_the_prototypes_match_the_headers():
             if "*" not in c_text:
                 assert kind is by_value[c_text.split()[0]], (name, c_text)
             elif issubclass(kind, ctypes._Pointer) and "**" not in c_text:
-                pointee = c_text.split()[0]
+                pointee = c_text.replace("const ", "").split()[0]
                 assert kind._type_ is (by_value.get(pointee) or getattr(_library, pointee)), name
             else:
                 assert ctypes.sizeof(kind) == 8 and kind is not ctypes.c_size_t, (name, c_text)
