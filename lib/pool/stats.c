@@ -143,7 +143,7 @@ void tn_pool_measure(struct pool *pool, tarn_stats *stats)
     stats->live_count = pool->sealed.live_count;
     stats->graph_bytes = pool->sealed.graph_bytes;
     stats->reserved_bytes = pool->reserved_bytes;
-    stats->peak_reserved_bytes = pool->peak_reserved_bytes;
+    stats->peak_reserved_bytes = tn_max(pool->peak_reserved_bytes, pool->reserved_bytes);
     stats->metadata_bytes = sizeof *pool + pool->sealed.metadata_bytes + pool->slab_bytes +
                             pool->map.span_count * sizeof(struct span) +
                             pool->map.segment_count * sizeof(struct segment);
