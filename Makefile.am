@@ -81,6 +81,8 @@ libtarn_la_SOURCES = \
 	lib/base/fork.h \
 	lib/base/lock.c \
 	lib/base/lock.h \
+	lib/base/messages.c \
+	lib/base/messages.h \
 	lib/base/sized.c \
 	lib/base/sized.h \
 	lib/base/text.h \
@@ -150,6 +152,9 @@ libtarn_la_SOURCES = \
 	lib/resource/explain.c \
 	lib/resource/gauge.h \
 	lib/resource/ipc.c \
+	lib/resource/ipc_client.c \
+	lib/resource/ipc_pages.h \
+	lib/resource/ipc_server.c \
 	lib/resource/kind.h \
 	lib/resource/layer.c \
 	lib/resource/observer.c \

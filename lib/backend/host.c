@@ -42,7 +42,7 @@ static tarn_status host_free_bytes(struct device *device, size_t *out)
 static tarn_status pages_prepare(struct device *device, struct page_kind *kind)
 {
     (void)device;
-    if (kind->rdma || (kind->peers != 0 && kind->peers != TARN_ALL_PEERS))
+    if (kind->rdma == TN_RDMA_ON || (kind->peers != 0 && kind->peers != TARN_ALL_PEERS))
         return tarn_fail(TARN_ERR_UNSUPPORTED, "`peers` and `rdma` need a GPU");
     return TARN_OK;
 }

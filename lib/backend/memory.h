@@ -19,10 +19,13 @@ struct backend_pools {
     tarn_status (*reserved)(struct device *, tarn_driver_pool, size_t *now, size_t *peak);
 };
 
+enum rdma { TN_RDMA_OFF, TN_RDMA_ON, TN_RDMA_IF_ABLE };
+
 struct page_kind {
     size_t granule; /* every page's size and address is a multiple of this */
     uint64_t peers;
-    bool rdma;
+    enum rdma rdma;
+    bool is_exportable;
 };
 
 struct page {
@@ -32,8 +35,7 @@ struct page {
 
 /* Virtual memory: pages that are mapped into reserved addresses. Unmapping waits for nothing. */
 struct backend_pages {
-    /* Checks that the device can do this, and settles the granule and the peers (its own bit too).
-     */
+    /* Checks that the device can do this, and settles the rest. The peers get its own bit too. */
     tarn_status (*prepare)(struct device *, struct page_kind *);
     tarn_status (*reserve)(struct device *, size_t bytes, size_t alignment, uintptr_t *out);
     tarn_status (*unreserve)(struct device *, uintptr_t start, size_t bytes);
@@ -60,12 +62,16 @@ struct backend_ranges {
     /* To ordinary memory. Waits for the stream. */
     tarn_status (*read)(struct device *, void *to, const void *from, size_t bytes, tarn_stream);
 
-    /* The driver's allocation around an address of plain memory, or of an import. */
+    /* The driver's allocation or mapped page around an address. */
     tarn_status (*allocation_of)(struct device *, const void *ptr, void **base, size_t *bytes);
     /* Legacy IPC, with a handle of TN_IPC_BYTES. Imports are counted. */
     tarn_status (*export_base)(struct device *, void *base, unsigned char *handle);
     tarn_status (*import_base)(struct device *, const unsigned char *handle, void **base);
     tarn_status (*close_import)(struct device *, void *base);
+    /* The exportable page that is mapped at `start`. The caller closes the descriptor. */
+    tarn_status (*export_page)(struct device *, uintptr_t start, size_t *bytes, int *descriptor);
+    /* Maps it at reserved addresses, and unmapping releases it. The descriptor stays open. */
+    tarn_status (*import_page)(struct device *, int descriptor, uintptr_t start, size_t bytes);
 };
 
 /* Pages that are only counted against the device's size. */

@@ -21,6 +21,7 @@ struct declared {
     struct reading *uses;    /* each holds its lane; the stamps are taken by the free */
     size_t use_count;
     atomic_size_t holds; /* the application's, and one for each graph that uses the block */
+    void (*before_free)(const void *start); /* or NULL */
 };
 
 /* Guards the tree, and the uses of the blocks in it. Taken before any lock of a resource. */
@@ -272,6 +273,21 @@ tarn_status tn_cross_stream_declare(struct device *device, tarn_stream stream, c
     return status;
 }
 
+tarn_status tn_cross_stream_watch(tarn_resource *resource, void *start,
+                                  void (*before_free)(const void *start))
+{
+    struct declared *declared;
+    tarn_status status;
+
+    pthread_mutex_lock(&mutex);
+    declared = find(start);
+    status = declared ? TARN_OK : enter(resource, start, &declared);
+    if (status == TARN_OK)
+        declared->before_free = before_free;
+    pthread_mutex_unlock(&mutex);
+    return status;
+}
+
 /* Has the stream wait on the device. TARN_ERR_UNSUPPORTED if no event can cover the use. */
 static tarn_status order_after(struct reading use, struct lane *own, tarn_stream stream)
 {
@@ -360,6 +376,8 @@ tarn_status tn_cross_stream_free(tarn_resource *resource, void *ptr, tarn_stream
 
     if (!declared)
         return TN_NOT_HELD;
+    if (declared->before_free)
+        declared->before_free(ptr);
     in_graph = atomic_load(&declared->holds) > 1;
     if (in_graph)
         status = leave_to_graphs(declared, stream);

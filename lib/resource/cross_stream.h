@@ -7,6 +7,9 @@
 struct lane;
 
 tarn_status tn_cross_stream_declare(struct device *device, tarn_stream stream, const void *address);
+/* Has the application's free of a live block call `before_free` first, with no lock held. */
+tarn_status tn_cross_stream_watch(tarn_resource *resource, void *start,
+                                  void (*before_free)(const void *start));
 /* Declares on the second lane all the blocks that are declared on the first. */
 tarn_status tn_cross_stream_carry_over(const struct lane *from, struct lane *to);
 /* TN_NOT_HELD unless `ptr` is such a block of that resource. */

@@ -1,22 +1,28 @@
-/* Legacy IPC. The driver shares whole allocations, so a handle carries the block's place in one. */
+/*
+ * Sharing blocks with other processes. The driver shares whole allocations or whole pages, so a
+ * handle carries the block's place in those.
+ */
 #include "lib/device/device.h"
-#include "lib/resource/resource.h"
+#include "lib/resource/ipc_pages.h"
 
 #include <pthread.h>
 #include <stdlib.h>
-#include <tarn/ipc.h>
+#include <string.h>
 #include <tarn/pointer.h>
 
-/* "tarnipc1", as a little-endian machine stores it. */
-#define FORMAT UINT64_C(0x316370696e726174)
+/* "tarnipc1" and "tarnipc2", as a little-endian machine stores them. */
+#define LEGACY_FORMAT UINT64_C(0x316370696e726174)
+#define PAGES_FORMAT UINT64_C(0x326370696e726174)
 
 _Static_assert(sizeof(tarn_ipc_handle) == 128, "the size is part of the interface");
+_Static_assert(sizeof(struct ticket) == TN_IPC_BYTES, "a ticket is copied whole");
 
 struct import {
     void *ptr;
-    void *base;
+    void *base; /* of legacy IPC, else NULL */
+    struct imported_pages pages;
     struct device *device;
-    unsigned resets; /* of the device; one ends the mapping */
+    unsigned resets; /* of the device; one ends a legacy mapping */
     struct import *next;
 };
 
@@ -25,21 +31,30 @@ static struct import *imports;
 
 TN_FORK_GUARD(imports, TN_RANK_TABLE, .mutex = &mutex)
 
-static tarn_status export_from(const tarn_resource *resource, const void *ptr,
-                               tarn_ipc_handle *handle)
+static tarn_status export_from(tarn_resource *resource, const void *ptr, tarn_ipc_handle *handle)
 {
     struct device *device = resource->device;
     tarn_pointer_info info = {.struct_size = sizeof info};
-    tarn_ipc_handle made = {.format = FORMAT};
+    tarn_ipc_handle made = {.format = LEGACY_FORMAT};
+    struct ticket ticket;
 
-    if (!(resource->supports & TARN_SUPPORTS_LEGACY_IPC) || !device->backend->ranges)
+    if (!(resource->supports & (TARN_SUPPORTS_LEGACY_IPC | TN_SUPPORTS_PAGE_EXPORT)) ||
+        !device->backend->ranges)
         return tarn_fail(TARN_ERR_UNSUPPORTED,
                          "cannot export %p: the memory of `%s` on %s does not support legacy IPC, "
-                         "which needs a stack that ends in `cuda`",
+                         "as `cuda` may, nor the export of pages, as a GPU's memory in `vmm` may",
                          ptr, resource->name, device->label);
     TN_TRY(tarn_pointer_get_info(ptr, &info));
-    TN_TRY(device->backend->ranges->export_base(device, info.base, made.driver));
-    made.offset = info.offset;
+    if (resource->supports & TN_SUPPORTS_PAGE_EXPORT) {
+        struct extent block = {.start = info.block, .bytes = info.block_bytes};
+
+        TN_TRY(tn_pages_export(resource, block, ptr, &ticket));
+        made = (tarn_ipc_handle){.format = PAGES_FORMAT, .offset = (uintptr_t)ptr - ticket.start};
+        memcpy(made.driver, &ticket, sizeof ticket);
+    } else {
+        TN_TRY(device->backend->ranges->export_base(device, info.base, made.driver));
+        made.offset = info.offset;
+    }
     made.bytes = (uintptr_t)info.block + info.block_bytes - (uintptr_t)ptr;
     *handle = made;
     return TARN_OK;
@@ -58,6 +73,16 @@ tarn_status tarn_ipc_export(const void *ptr, tarn_ipc_handle *handle)
     return status;
 }
 
+static tarn_status check_room(const tarn_ipc_handle *handle, size_t room)
+{
+    if (handle->offset >= room || handle->bytes > room - handle->offset)
+        return tarn_fail(TARN_ERR_INVALID,
+                         "the IPC handle is damaged: its block does not lie within the %zu bytes "
+                         "that it shares",
+                         room);
+    return TARN_OK;
+}
+
 static tarn_status check_bounds(const struct import *import, const tarn_ipc_handle *handle)
 {
     void *start = NULL;
@@ -68,16 +93,24 @@ static tarn_status check_bounds(const struct import *import, const tarn_ipc_hand
                                                        &room) != TARN_OK)
         return TARN_OK;
     /* A small allocation may lie anywhere in a page that was mapped whole. */
-    room -= (uintptr_t)import->base - (uintptr_t)start;
-    if (handle->offset >= room || handle->bytes > room - handle->offset)
-        return tarn_fail(TARN_ERR_INVALID,
-                         "the IPC handle is damaged: its block does not lie within the %zu bytes "
-                         "that it shares",
-                         room);
+    return check_room(handle, room - ((uintptr_t)import->base - (uintptr_t)start));
+}
+
+static tarn_status map_pages(struct import *import, const tarn_ipc_handle *handle)
+{
+    struct ticket ticket;
+    tarn_status status;
+
+    memcpy(&ticket, handle->driver, sizeof ticket);
+    TN_TRY(check_room(handle, ticket.end - tn_min(ticket.start, ticket.end)));
+    status = tn_pages_import(import->device, &ticket, &import->pages);
+    if (status != TARN_OK)
+        return tn_error_prefix(status, "cannot open the IPC handle on %s", import->device->label);
+    import->ptr = (void *)(import->pages.start + handle->offset);
     return TARN_OK;
 }
 
-static tarn_status map(struct import *import, const tarn_ipc_handle *handle)
+static tarn_status map_legacy(struct import *import, const tarn_ipc_handle *handle)
 {
     const struct backend_ranges *ranges = import->device->backend->ranges;
     tarn_status status = ranges->import_base(import->device, handle->driver, &import->base);
@@ -122,7 +155,7 @@ tarn_status tarn_ipc_open(int device, const tarn_ipc_handle *handle, void **out)
 
     TN_REQUIRE_OUT(out);
     TN_REQUIRE(handle);
-    if (handle->format != FORMAT)
+    if (handle->format != LEGACY_FORMAT && handle->format != PAGES_FORMAT)
         return tarn_fail(TARN_ERR_INVALID, "that is not a handle that tarn_ipc_export made");
     TN_TRY(tn_device_get(device, &found));
     if (!found->backend->ranges)
@@ -133,7 +166,8 @@ tarn_status tarn_ipc_open(int device, const tarn_ipc_handle *handle, void **out)
         return tn_fail_metadata();
     import->device = found;
     import->resets = atomic_load(&found->resets);
-    status = map(import, handle);
+    status =
+        handle->format == PAGES_FORMAT ? map_pages(import, handle) : map_legacy(import, handle);
     if (status != TARN_OK) {
         free(import);
         return status;
@@ -144,12 +178,15 @@ tarn_status tarn_ipc_open(int device, const tarn_ipc_handle *handle, void **out)
 }
 
 /* The driver does not promise to wait for the work that uses the mapping. */
-static tarn_status unmap(const struct import *import)
+static tarn_status unmap(struct import *import)
 {
     struct device *device = import->device;
 
+    if (import->base && import->resets != atomic_load(&device->resets))
+        return TARN_OK;
     TN_TRY(device->backend->streams->drain(device));
-    return device->backend->ranges->close_import(device, import->base);
+    return import->base ? device->backend->ranges->close_import(device, import->base)
+                        : tn_pages_close(device, &import->pages);
 }
 
 tarn_status tarn_ipc_close(void *ptr)
@@ -164,7 +201,7 @@ tarn_status tarn_ipc_close(void *ptr)
                                ptr)
                    : TARN_OK;
     tn_notice_resets();
-    status = import->resets == atomic_load(&import->device->resets) ? unmap(import) : TARN_OK;
+    status = unmap(import);
     if (status == TARN_OK)
         free(import);
     else

@@ -12,6 +12,9 @@
 /* More than any machine has, and small enough to round up without overflow. */
 #define TN_LARGEST_REQUEST ((size_t)1 << 62)
 
+/* Beside the TARN_SUPPORTS bits: the memory's pages can be exported as descriptors. */
+#define TN_SUPPORTS_PAGE_EXPORT (1U << 31)
+
 /* From a class's `free`: not its pointer. No message is set, as the caller may try elsewhere. */
 #define TN_NOT_HELD ((tarn_status)-1)
 

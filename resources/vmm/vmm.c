@@ -51,8 +51,11 @@ static tarn_status choose_pages(struct device *device, const tarn_vmm_options *o
         return tarn_fail(TARN_ERR_INVALID, "a page is a power of two from %s to %s, not %s",
                          tn_bytes(SMALLEST_PAGE).text, tn_bytes(LARGEST_PAGE).text,
                          tn_bytes(page).text);
-    *kind =
-        (struct page_kind){.granule = page, .peers = options->peers, .rdma = options->rdma != 0};
+    if (options->rdma && options->no_rdma)
+        return tarn_fail(TARN_ERR_INVALID, "`rdma` and `no_rdma` are both set");
+    *kind = (struct page_kind){.granule = page, .peers = options->peers, .rdma = TN_RDMA_IF_ABLE};
+    if (options->rdma || options->no_rdma)
+        kind->rdma = options->rdma ? TN_RDMA_ON : TN_RDMA_OFF;
     TN_TRY(device->backend->pages->prepare(device, kind));
     if (capacity < kind->granule)
         return tarn_fail(TARN_ERR_INVALID, "a maximum of %s is less than one page (%s)",
@@ -85,7 +88,8 @@ tarn_status tarn_vmm_resource_create(int device, const tarn_vmm_options *options
     vmm->has_one_page_size = given.page_bytes != 0;
     pool->resource.outlasts_reset = true;
     pool->resource.supports |=
-        kind.rdma || plan.memory == TARN_MEMORY_HOST ? TARN_SUPPORTS_RDMA : 0;
+        kind.rdma == TN_RDMA_ON || plan.memory == TARN_MEMORY_HOST ? TARN_SUPPORTS_RDMA : 0;
+    pool->resource.supports |= kind.is_exportable ? TN_SUPPORTS_PAGE_EXPORT : 0;
     pthread_mutex_lock(&pool->mutex); /* tarn_free can find it already */
     status = tn_vmm_open_addresses(vmm);
     pthread_mutex_unlock(&pool->mutex);
@@ -128,7 +132,8 @@ static tarn_status from_spec(int device, tarn_resource *upstream, const struct o
         .initial_bytes = values[INITIAL].number,
         .max_bytes = values[MAX].number,
         .page_bytes = values[PAGE].number,
-        .rdma = (int)values[RDMA].number,
+        .rdma = values[RDMA].number == TN_RDMA_ON,
+        .no_rdma = values[RDMA].given && values[RDMA].number == TN_RDMA_OFF,
     };
 
     (void)upstream;
@@ -149,7 +154,7 @@ const struct resource_kind tn_vmm_kind = {
             [PAGE] = {"page", TN_OPTION_SIZE, "SIZE", "mixed", "the unit that it maps and moves"},
             [PEERS] = {"peers", TN_OPTION_TEXT, "all|none|N+N", "none",
                        "other GPUs that may use the memory"},
-            [RDMA] = {"rdma", TN_OPTION_CHOICE, "off|on", "off",
+            [RDMA] = {"rdma", TN_OPTION_CHOICE, "off|on|auto", "auto",
                       "whether the memory can be registered for GPUDirect RDMA"},
         },
     .create = from_spec,

@@ -46,6 +46,7 @@ static const struct tour {
     {"dry device", use_a_dry_device, "pool", require_host},
     {"dry device", use_a_dry_device, "vmm", require_host},
     {"import", import_a_block, "pool", require_sim},
+    {"import", import_a_block, "vmm", require_sim},
     {"leak report", report_leaks, "leaks:file=@", NULL},
 };
 _Static_assert(COUNT(tours) == TOURS, "TOURS is their number");

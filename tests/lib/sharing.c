@@ -26,7 +26,8 @@ static const struct {
     {"jemalloc,pool,pinned", true, false, false, 1},
     {"managed", true, false, false, 0},
     {"prefetch,pool,managed", true, false, true, 0},
-    {"vmm", false, false, true, 0},
+    {"vmm", false, false, true, -1},
+    {"vmm:rdma=off", false, false, true, 0},
     {"vmm:rdma=on", false, false, true, 1},
 };
 
@@ -62,7 +63,10 @@ TEST_EACH(a_stack_says_what_its_memory_supports, COUNT(stacks), label)
     EXPECT(info.supports_capture == stacks[row].capture);
     EXPECT(info.supports_rdma == (stacks[row].rdma < 0 ? gpu_has_rdma() : stacks[row].rdma));
     EXPECT_STATUS(tarn_ipc_export(block.ptr, &handle),
-                  stacks[row].ipc ? TARN_OK : TARN_ERR_UNSUPPORTED, "does not support legacy IPC");
+                  stacks[row].ipc || (!stacks[row].cpu && strstr(stacks[row].spec, "vmm"))
+                      ? TARN_OK
+                      : TARN_ERR_UNSUPPORTED,
+                  "does not support legacy IPC");
     give(resource, block, NULL);
     tarn_resource_unref(resource);
 }
@@ -181,7 +185,8 @@ static const struct {
 } shares[] = {
     {1000, 0, 0}, {1000, 0, 0}, {1000, 0, 123}, {1000, 64 * KIB, 0}, {5 * MIB, 0, 3 * MIB}};
 
-static const char *const exporters[] = {"pool,cuda", "cuda", "check,pool,cuda"};
+static const char *const exporters[] = {
+    "pool,cuda", "cuda", "check,pool,cuda", "vmm", "limit:max=1G,vmm", "check,pool,vmm"};
 
 static const char *exporter_label(size_t row)
 {

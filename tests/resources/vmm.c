@@ -341,7 +341,7 @@ static bool makes_rdma_pages(tarn_resource *vmm)
     return properties.rdma;
 }
 
-TEST(its_pages_carry_the_rdma_flag_if_it_is_asked_for)
+TEST(its_pages_carry_the_rdma_flag_unless_it_is_turned_off)
 {
     tarn_resource *vmm = NULL;
 
@@ -349,7 +349,8 @@ TEST(its_pages_carry_the_rdma_flag_if_it_is_asked_for)
     if (tarn_resource_create("vmm:rdma=on", 0, &vmm) == TARN_ERR_UNSUPPORTED && !sim)
         skip("the GPU has no RDMA for mapped memory");
     EXPECT(makes_rdma_pages(vmm));
-    EXPECT(!sim || !makes_rdma_pages(resource_new("vmm")));
+    EXPECT(makes_rdma_pages(resource_new("vmm")));
+    EXPECT(!sim || !makes_rdma_pages(resource_new("vmm:rdma=off")));
 }
 
 TEST(it_settles_for_a_smaller_reservation)

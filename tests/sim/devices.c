@@ -23,6 +23,8 @@ static struct feature {
     {"vmm", CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, false},
     {"waiting-free", SIM_FREE_WAITS, false},
     {"vmm-rdma", CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED, false},
+    {"vmm-export", CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED, false},
+    {"permission", SIM_PERMISSION, false},
 };
 
 #define FEATURES (sizeof features / sizeof features[0])
@@ -151,6 +153,8 @@ static CUresult describe_error(CUresult error, bool by_name, const char **text)
         KNOWN(CUDA_ERROR_NOT_READY, "not finished");
         KNOWN(CUDA_ERROR_ILLEGAL_ADDRESS, "a kernel used a bad address");
         KNOWN(CUDA_ERROR_TOO_MANY_PEERS, "no peer connection is left");
+        KNOWN(CUDA_ERROR_OPERATING_SYSTEM, "a system call failed");
+        KNOWN(CUDA_ERROR_NOT_PERMITTED, "not permitted");
         KNOWN(CUDA_ERROR_NOT_SUPPORTED, "not supported");
         KNOWN(CUDA_ERROR_SYSTEM_DRIVER_MISMATCH, "the kernel module is of another version");
         KNOWN(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "not allowed during a capture");

@@ -2,7 +2,10 @@
 #include "tests/sim/sim.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 struct reservation {
     char *padded;
@@ -21,6 +24,8 @@ struct sim_page {
     size_t retains;    /* the handle's alone */
     bool under_work;   /* unmapped too early, so its bytes must stay for that work */
     void *handle;
+    int file; /* of an export, or 0: the bytes, and after them the properties */
+    bool is_imported;
 };
 
 static struct reservation *reservations;
@@ -94,18 +99,32 @@ static CUresult MemGetAllocationGranularity(size_t *granularity,
     return device_at(properties->location) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
+static CUmemGenericAllocationHandle open_page(struct sim_page made)
+{
+    struct sim_page *page = sim_new(sizeof *page);
+
+    *page = made;
+    page->references = page->retains = 1;
+    page->handle = sim_handle_open(SIM_PAGE_HANDLE, page);
+    return (uintptr_t)page->handle;
+}
+
 static CUresult MemCreate(CUmemGenericAllocationHandle *handle, size_t size,
                           const CUmemAllocationProp *properties, unsigned long long flags)
 {
     SIM_ENTER(SIM_UNSAFE);
     struct sim_device *device = device_at(properties->location);
-    struct sim_page *page;
     char *bytes = NULL;
 
     if (sim_lacks(CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED) ||
         (properties->allocFlags.gpuDirectRDMACapable &&
-         sim_lacks(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED)))
+         sim_lacks(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED)) ||
+        (properties->requestedHandleTypes &&
+         sim_lacks(CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED)))
         return CUDA_ERROR_NOT_SUPPORTED;
+    if (sim_lacks(SIM_PERMISSION) &&
+        (properties->allocFlags.gpuDirectRDMACapable || properties->requestedHandleTypes))
+        return CUDA_ERROR_NOT_PERMITTED;
     if (!device || !is_whole_pages(size) || properties->type != CU_MEM_ALLOCATION_TYPE_PINNED ||
         flags != 0)
         return CUDA_ERROR_INVALID_VALUE;
@@ -114,10 +133,7 @@ static CUresult MemCreate(CUmemGenericAllocationHandle *handle, size_t size,
     if (!bytes)
         return CUDA_ERROR_OUT_OF_MEMORY;
     device->used_bytes += size;
-    page = sim_new(sizeof *page);
-    *page = (struct sim_page){*properties, size, bytes, 1, 1, false, NULL};
-    page->handle = sim_handle_open(SIM_PAGE_HANDLE, page);
-    *handle = (uintptr_t)page->handle;
+    *handle = open_page((struct sim_page){.properties = *properties, .size = size, .bytes = bytes});
     return CUDA_SUCCESS;
 }
 
@@ -125,7 +141,10 @@ static void unref(struct sim_page *page)
 {
     if (--page->references > 0)
         return;
-    device_at(page->properties.location)->used_bytes -= page->size;
+    if (!page->is_imported)
+        device_at(page->properties.location)->used_bytes -= page->size;
+    if (page->file)
+        close(page->file);
     if (!page->under_work)
         munmap(page->bytes, page->size);
     sim_handle_close(page->handle);
@@ -268,7 +287,66 @@ static CUresult MemGetAllocationPropertiesFromHandle(CUmemAllocationProp *proper
     return CUDA_SUCCESS;
 }
 
+/* Only what was written is copied, so that large pages stay cheap. */
+static bool move_to_file(struct sim_page *page)
+{
+    static const char zeros[4096];
+    int file = memfd_create("page", MFD_CLOEXEC);
+
+    if (file < 0)
+        return false;
+    for (size_t at = 0; at < page->size; at += sizeof zeros)
+        if (memcmp(page->bytes + at, zeros, sizeof zeros) != 0 &&
+            pwrite(file, page->bytes + at, sizeof zeros, (off_t)at) < 0)
+            abort();
+    if (pwrite(file, &page->properties, sizeof page->properties, (off_t)page->size) < 0 ||
+        mmap(page->bytes, page->size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file, 0) ==
+            MAP_FAILED)
+        abort();
+    page->file = file;
+    return true;
+}
+
+static CUresult MemExportToShareableHandle(void *out, CUmemGenericAllocationHandle handle,
+                                           CUmemAllocationHandleType type, unsigned long long flags)
+{
+    SIM_ENTER(SIM_UNSAFE);
+    struct sim_page *page;
+
+    SIM_TRY(find(handle, &page));
+    if (type != CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR || flags != 0 || page->is_imported ||
+        page->properties.requestedHandleTypes != type)
+        return CUDA_ERROR_INVALID_VALUE;
+    *(int *)out = page->file || move_to_file(page) ? dup(page->file) : -1;
+    return *(int *)out < 0 ? CUDA_ERROR_OPERATING_SYSTEM : CUDA_SUCCESS;
+}
+
+static CUresult MemImportFromShareableHandle(CUmemGenericAllocationHandle *handle, void *descriptor,
+                                             CUmemAllocationHandleType type)
+{
+    SIM_ENTER(SIM_UNSAFE);
+    struct sim_page page = {.is_imported = true};
+    int file = (int)(intptr_t)descriptor;
+    struct stat about;
+
+    if (sim_lacks(CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED))
+        return CUDA_ERROR_NOT_SUPPORTED;
+    if (type != CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR || fstat(file, &about) != 0)
+        return CUDA_ERROR_INVALID_VALUE;
+    page.size = (size_t)about.st_size - sizeof page.properties;
+    if (!is_whole_pages(page.size) ||
+        pread(file, &page.properties, sizeof page.properties, (off_t)page.size) < 0)
+        return CUDA_ERROR_INVALID_VALUE;
+    page.bytes = mmap(NULL, page.size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    if (page.bytes == MAP_FAILED)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    *handle = open_page(page);
+    return CUDA_SUCCESS;
+}
+
 const struct sim_call sim_page_calls[] = {
+    SIM_CALL(MemExportToShareableHandle),
+    SIM_CALL(MemImportFromShareableHandle),
     SIM_CALL(MemAddressReserve),
     SIM_CALL(MemAddressFree),
     SIM_CALL(MemGetAllocationGranularity),

@@ -133,6 +133,8 @@ void sim_disconnect(CUdevice a, CUdevice b);
 bool sim_lacks(CUdevice_attribute feature);
 /* A feature that no attribute shows: cuMemFree and cuMemFreeHost wait for the device. */
 #define SIM_FREE_WAITS ((CUdevice_attribute)0)
+/* Another: cuMemCreate makes all the kinds of page that the attributes promise. */
+#define SIM_PERMISSION ((CUdevice_attribute)-1)
 int sim_driver_version(void);
 CUcontext sim_current(void);
 /* Green contexts share their primary context's memory and events. */

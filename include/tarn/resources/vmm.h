@@ -21,7 +21,10 @@ typedef struct tarn_vmm_options {
     /* Bit n lets GPU n read and write the memory. TARN_ALL_PEERS: every GPU that is able to.
      * TARN_ERR_UNSUPPORTED if they cannot all be connected at once. */
     uint64_t peers;
-    int rdma; /* not 0: the memory can be registered for GPUDirect RDMA */
+    /* GPUDirect RDMA is on where the GPU has it. Not 0: TARN_ERR_UNSUPPORTED elsewhere. */
+    int rdma;
+    int unused;  /* padding in release 0.1, so it is never read */
+    int no_rdma; /* not 0: RDMA is off */
 } tarn_vmm_options;
 #define TARN_VMM_OPTIONS_INIT TARN_SIZED_INIT(tarn_vmm_options)
 

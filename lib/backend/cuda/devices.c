@@ -39,12 +39,23 @@ struct device *tn_cuda_device(int ordinal)
     return &all_gpus[ordinal];
 }
 
+tarn_status tn_cuda_has(const struct device *device, CUdevice_attribute attribute, bool *out)
+{
+    int value = 0;
+    CUresult result = tn_cu.DeviceGetAttribute(&value, attribute, device->ordinal);
+
+    *out = result == CUDA_SUCCESS && value;
+    return result == CUDA_ERROR_INVALID_VALUE || result == CUDA_ERROR_NOT_SUPPORTED
+               ? TARN_OK
+               : tn_cuda_check(result, "cuDeviceGetAttribute");
+}
+
 tarn_status tn_cuda_require(const struct device *device, CUdevice_attribute attribute,
                             const char *what)
 {
-    int supported = 0;
+    bool supported;
 
-    TN_TRY(TN_CU(DeviceGetAttribute, &supported, attribute, device->ordinal));
+    TN_TRY(tn_cuda_has(device, attribute, &supported));
     if (!supported)
         return tarn_fail(TARN_ERR_UNSUPPORTED, "the driver offers no %s on %s (%s)", what,
                          device->label, device->name);

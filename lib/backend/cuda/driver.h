@@ -88,6 +88,11 @@
     X(MemMap, CUdeviceptr, size_t, size_t, CUmemGenericAllocationHandle, unsigned long long)       \
     X(MemUnmap, CUdeviceptr, size_t)                                                               \
     X(MemSetAccess, CUdeviceptr, size_t, const CUmemAccessDesc *, size_t)                          \
+    X(MemRetainAllocationHandle, CUmemGenericAllocationHandle *, void *)                           \
+    X(MemExportToShareableHandle, void *, CUmemGenericAllocationHandle, CUmemAllocationHandleType, \
+      unsigned long long)                                                                          \
+    X(MemImportFromShareableHandle, CUmemGenericAllocationHandle *, void *,                        \
+      CUmemAllocationHandleType)                                                                   \
     X(MemAllocManaged, CUdeviceptr *, size_t, unsigned)                                            \
     X(MemPrefetchAsync, CUdeviceptr, size_t, CUdevice, CUstream)                                   \
     X(PointerGetAttribute, void *, CUpointer_attribute, CUdeviceptr)                               \
@@ -138,6 +143,12 @@ tarn_status tn_cuda_watch_graph(struct device *device, tarn_stream stream, void 
                                 void *data);
 tarn_status tn_cuda_drain(struct device *device);
 
+/* pages.c: members of tn_cuda_ranges */
+tarn_status tn_cuda_export_page(struct device *device, uintptr_t start, size_t *bytes,
+                                int *descriptor);
+tarn_status tn_cuda_import_page(struct device *device, int descriptor, uintptr_t start,
+                                size_t bytes);
+
 tarn_status tn_cuda_start(void *driver);
 struct device *tn_cuda_device(int ordinal);
 /* The open private device that has this context, or NULL. */
@@ -159,6 +170,8 @@ static inline tarn_status tn_cuda_check(CUresult result, const char *call)
 /* The device's context. A primary one is retained on first use and never released. */
 tarn_status tn_cuda_context(struct device *device, CUcontext *out);
 
+/* A driver that does not know the attribute lacks the feature. */
+tarn_status tn_cuda_has(const struct device *device, CUdevice_attribute attribute, bool *out);
 /* TARN_ERR_UNSUPPORTED, naming `what`, unless the device has the attribute. */
 tarn_status tn_cuda_require(const struct device *device, CUdevice_attribute attribute,
                             const char *what);

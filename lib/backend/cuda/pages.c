@@ -1,7 +1,10 @@
 /* The driver's virtual memory: addresses and pages, apart. */
 #include "lib/backend/cuda/driver.h"
 
+#include <fcntl.h>
+
 #define MOST_PEERS_WITHOUT_SWITCH 8
+#define DESCRIPTOR CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
 
 static CUmemLocation location_of(int ordinal)
 {
@@ -12,8 +15,9 @@ static CUmemAllocationProp properties_of(const struct device *device, const stru
 {
     return (CUmemAllocationProp){
         .type = CU_MEM_ALLOCATION_TYPE_PINNED,
+        .requestedHandleTypes = kind->is_exportable ? DESCRIPTOR : CU_MEM_HANDLE_TYPE_NONE,
         .location = location_of(device->ordinal),
-        .allocFlags = {.gpuDirectRDMACapable = kind->rdma},
+        .allocFlags = {.gpuDirectRDMACapable = kind->rdma != TN_RDMA_OFF},
     };
 }
 
@@ -133,23 +137,137 @@ static tarn_status try_peers(struct device *device, struct page_kind kind)
     return status;
 }
 
-static tarn_status pages_prepare(struct device *device, struct page_kind *kind)
+static bool is_refusal(CUresult result)
+{
+    return result == CUDA_ERROR_INVALID_VALUE || result == CUDA_ERROR_INVALID_DEVICE ||
+           result == CUDA_ERROR_NOT_PERMITTED || result == CUDA_ERROR_NOT_SUPPORTED ||
+           result == CUDA_ERROR_OPERATING_SYSTEM;
+}
+
+/* TARN_ERR_UNSUPPORTED if the driver makes no such page. A full device is taken at its word. */
+static tarn_status try_page(struct device *device, const struct page_kind *kind)
 {
     CUmemAllocationProp properties = properties_of(device, kind);
-    size_t granularity = 0;
+    CUmemGenericAllocationHandle handle;
+    struct cuda_frame frame;
+    CUresult result;
+    tarn_status status;
+
+    TN_TRY(tn_cuda_enter(device, TN_CUDA_RELAXED, &frame));
+    result = tn_cu.MemCreate ? tn_cu.MemCreate(&handle, kind->granule, &properties, 0)
+                             : CUDA_ERROR_NOT_SUPPORTED;
+    if (result == CUDA_SUCCESS)
+        (void)tn_cu.MemRelease(handle);
+    status = result == CUDA_ERROR_OUT_OF_MEMORY ? TARN_OK : tn_cuda_check(result, "cuMemCreate");
+    return tn_cuda_leave(&frame, is_refusal(result) ? TARN_ERR_UNSUPPORTED : status);
+}
+
+/* Each is tried, since a virtual machine or a container may refuse what the attributes promise. */
+static tarn_status settle_features(struct device *device, struct page_kind *kind)
+{
+    tarn_status status = TARN_OK;
+    bool has_rdma = false;
+
+    if (kind->rdma == TN_RDMA_ON)
+        TN_TRY(tn_cuda_require(device, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED,
+                               "GPUDirect RDMA for mapped memory"));
+    if (kind->rdma == TN_RDMA_IF_ABLE) {
+        TN_TRY(tn_cuda_has(device, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED,
+                           &has_rdma));
+        status = has_rdma ? try_page(device, kind) : TARN_ERR_UNSUPPORTED;
+        kind->rdma = status == TARN_OK ? TN_RDMA_ON : TN_RDMA_OFF;
+        TN_TRY(status == TARN_ERR_UNSUPPORTED ? TARN_OK : status);
+    }
+    TN_TRY(tn_cuda_has(device, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED,
+                       &kind->is_exportable));
+    status = kind->is_exportable ? try_page(device, kind) : TARN_ERR_UNSUPPORTED;
+    kind->is_exportable = status == TARN_OK;
+    return status == TARN_ERR_UNSUPPORTED ? TARN_OK : status;
+}
+
+static tarn_status pages_prepare(struct device *device, struct page_kind *kind)
+{
+    CUmemAllocationProp properties = properties_of(device, &(struct page_kind){0});
+    size_t wanted = kind->granule;
 
     TN_TRY(tn_cuda_require(device, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED,
                            "virtual memory management"));
-    if (kind->rdma)
-        TN_TRY(tn_cuda_require(device, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED,
-                               "GPUDirect RDMA for mapped memory"));
-    TN_TRY(TN_CU(MemGetAllocationGranularity, &granularity, &properties,
+    /* Until the end, so that the pages that are only tried are the smallest. */
+    TN_TRY(TN_CU(MemGetAllocationGranularity, &kind->granule, &properties,
                  CU_MEM_ALLOC_GRANULARITY_MINIMUM));
-    kind->granule = tn_max(kind->granule, granularity);
     TN_TRY(settle_peers(device, kind));
-    return __builtin_popcountll(kind->peers) - 1 > MOST_PEERS_WITHOUT_SWITCH
-               ? try_peers(device, (struct page_kind){granularity, kind->peers, kind->rdma})
-               : TARN_OK;
+    TN_TRY(settle_features(device, kind));
+    if (__builtin_popcountll(kind->peers) - 1 > MOST_PEERS_WITHOUT_SWITCH)
+        TN_TRY(try_peers(device, *kind));
+    kind->granule = tn_max(kind->granule, wanted);
+    return TARN_OK;
+}
+
+/* The handle is retained, so its pool may release the page meanwhile. */
+static tarn_status export_page(uintptr_t start, size_t *bytes, int *descriptor)
+{
+    CUmemGenericAllocationHandle handle = 0;
+    CUdeviceptr base = 0;
+    tarn_status status;
+
+    TN_TRY(TN_CU(MemGetAddressRange, &base, bytes, start));
+    if (base != start)
+        return tarn_fail(TARN_ERR_INVALID, "it is damaged: it starts within a page");
+    TN_TRY(TN_CU(MemRetainAllocationHandle, &handle, (void *)start));
+    status = TN_CU(MemExportToShareableHandle, descriptor, handle, DESCRIPTOR, 0);
+    (void)tn_cu.MemRelease(handle);
+    if (status != TARN_OK)
+        return tn_error_prefix(status, "its process cannot open a descriptor for a page");
+    (void)fcntl(*descriptor, F_SETFD, FD_CLOEXEC);
+    return TARN_OK;
+}
+
+tarn_status tn_cuda_export_page(struct device *device, uintptr_t start, size_t *bytes,
+                                int *descriptor)
+{
+    struct cuda_frame frame;
+
+    TN_TRY(tn_cuda_enter(device, TN_CUDA_RELAXED, &frame));
+    return tn_cuda_leave(&frame, export_page(start, bytes, descriptor));
+}
+
+/* The GPU that holds the page gets access too, since copies and fills are left to that one. */
+static tarn_status open_to(struct device *device, uintptr_t start, size_t bytes)
+{
+    struct page_kind kind = {.peers = UINT64_C(1) << device->ordinal};
+    tarn_memory_kind memory;
+    struct device *home;
+    tarn_status status = grant_access(&kind, start, bytes);
+
+    if (status != TARN_OK)
+        return tn_error_prefix(status, "the device must be the exporter's GPU or a peer of it");
+    TN_TRY(tn_cuda_gpu.locate((void *)start, &memory, &home));
+    if (!home || home->ordinal == device->ordinal)
+        return TARN_OK;
+    kind.peers |= UINT64_C(1) << home->ordinal;
+    return grant_access(&kind, start, bytes);
+}
+
+static tarn_status import_page(struct device *device, int descriptor, uintptr_t start, size_t bytes)
+{
+    CUmemGenericAllocationHandle handle = 0;
+    tarn_status status;
+
+    TN_TRY(TN_CU(MemImportFromShareableHandle, &handle, (void *)(intptr_t)descriptor, DESCRIPTOR));
+    status = TN_CU(MemMap, start, bytes, 0, handle, 0);
+    if (status == TARN_OK && (status = open_to(device, start, bytes)) != TARN_OK)
+        (void)tn_cu.MemUnmap(start, bytes);
+    (void)tn_cu.MemRelease(handle);
+    return status;
+}
+
+tarn_status tn_cuda_import_page(struct device *device, int descriptor, uintptr_t start,
+                                size_t bytes)
+{
+    struct cuda_frame frame;
+
+    TN_TRY(tn_cuda_enter(device, TN_CUDA_RELAXED, &frame));
+    return tn_cuda_leave(&frame, import_page(device, descriptor, start, bytes));
 }
 
 const struct backend_pages tn_cuda_pages = {

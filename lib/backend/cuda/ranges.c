@@ -6,18 +6,6 @@
 
 _Static_assert(sizeof(CUipcMemHandle) == TN_IPC_BYTES, "a handle is copied whole");
 
-/* A driver that does not know the attribute lacks the feature, and can still give memory. */
-static tarn_status has(const struct device *device, CUdevice_attribute attribute, bool *out)
-{
-    int value = 0;
-    CUresult result = tn_cu.DeviceGetAttribute(&value, attribute, device->ordinal);
-
-    *out = result == CUDA_SUCCESS && value;
-    return result == CUDA_ERROR_INVALID_VALUE || result == CUDA_ERROR_NOT_SUPPORTED
-               ? TARN_OK
-               : tn_cuda_check(result, "cuDeviceGetAttribute");
-}
-
 static tarn_status supports(struct device *device, unsigned *out)
 {
     bool ipc = false;
@@ -25,8 +13,8 @@ static tarn_status supports(struct device *device, unsigned *out)
 
     /* Despite its name, the first attribute stands for all of legacy IPC. */
     if (tn_cu.IpcGetMemHandle)
-        TN_TRY(has(device, CU_DEVICE_ATTRIBUTE_IPC_EVENT_SUPPORTED, &ipc));
-    TN_TRY(has(device, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED, &rdma));
+        TN_TRY(tn_cuda_has(device, CU_DEVICE_ATTRIBUTE_IPC_EVENT_SUPPORTED, &ipc));
+    TN_TRY(tn_cuda_has(device, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED, &rdma));
     *out = (ipc ? TARN_SUPPORTS_LEGACY_IPC : 0) | (rdma ? TARN_SUPPORTS_RDMA : 0);
     return TARN_OK;
 }
@@ -48,8 +36,8 @@ static tarn_status managed_is_exclusive(struct device *device, bool *out)
     (void)device;
     TN_TRY(TN_CU(DeviceGetCount, &count));
     for (int gpu = 0; gpu < count && concurrent; gpu++)
-        TN_TRY(
-            has(tn_cuda_device(gpu), CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS, &concurrent));
+        TN_TRY(tn_cuda_has(tn_cuda_device(gpu), CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS,
+                           &concurrent));
     *out = !concurrent;
     return TARN_OK;
 }
@@ -135,4 +123,6 @@ const struct backend_ranges tn_cuda_ranges = {
     .export_base = export_base,
     .import_base = import_base,
     .close_import = close_import,
+    .export_page = tn_cuda_export_page,
+    .import_page = tn_cuda_import_page,
 };
