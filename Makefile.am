@@ -248,6 +248,7 @@ libtarn_la_SOURCES += \
 	lib/backend/cuda/library.c \
 	lib/backend/cuda/library.h \
 	lib/backend/cuda/memory.c \
+	lib/backend/cuda/numa.c \
 	lib/backend/cuda/nvml.c \
 	lib/backend/cuda/pages.c \
 	lib/backend/cuda/pools.c \

@@ -26,11 +26,15 @@ struct page_kind {
     uint64_t peers;
     enum rdma rdma;
     bool is_exportable;
+    bool is_pinned; /* host memory, which the CPU and every GPU can touch */
+    int node;       /* the NUMA node that such pages come from, */
+    uint64_t nodes; /* and those that may stand in when it is full */
 };
 
 struct page {
     unsigned long long handle;
     size_t bytes;
+    int node; /* if it is pinned */
 };
 
 /* Virtual memory: pages that are mapped into reserved addresses. Unmapping waits for nothing. */

@@ -27,7 +27,9 @@ static void correct(const void *ptr, tarn_memory_kind *memory, struct device **h
 {
     struct extent block;
     tarn_resource *holder =
-        tn_private_any_open() || tn_device_any_dry() ? tn_owner_around(ptr, &block) : NULL;
+        *memory == TARN_MEMORY_PINNED || tn_private_any_open() || tn_device_any_dry()
+            ? tn_owner_around(ptr, &block)
+            : NULL;
 
     if (holder && holder->device != tn_device_host()) {
         *memory = holder->memory;

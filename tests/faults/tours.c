@@ -17,6 +17,7 @@ static const struct tour {
     {"blocks", pass_blocks_around, "pool:initial=4M,pool", NULL},
     {"blocks", pass_blocks_around, "vmm:max=10M", require_gpu},
     {"blocks", pass_blocks_around, "vmm:initial=4M", require_gpu},
+    {"blocks", pass_blocks_around, "vmm:memory=pinned:max=10M", require_gpu},
     {"blocks", pass_blocks_around, "async:initial=4M", require_gpu},
     {"blocks", pass_blocks_around, "pinned", require_gpu},
     {"blocks", pass_blocks_around, "pool:max=10M,pinned", require_gpu},

@@ -3,8 +3,9 @@
 #include "tests/support/resources.h"
 
 /* The first few cannot serve a captured stream. */
-static const char *const stacks[] = {"cuda",      "pinned",     "jemalloc,pinned", "async",
-                                     "pool,cuda", "pool,async", "pool,pinned",     "vmm"};
+static const char *const stacks[] = {"cuda",        "pinned",    "jemalloc,pinned",
+                                     "async",       "pool,cuda", "pool,async",
+                                     "pool,pinned", "vmm",       "vmm:memory=pinned"};
 
 enum { REFUSERS = 3 };
 

@@ -16,6 +16,7 @@ static const char *const stacks[] = {
     "pool:initial=8M:max=256M",
     "pool,async",
     "pool,pinned",
+    "vmm:memory=pinned",
     "pool,pool",
     "pool,limit:max=1G",
     "pool,jemalloc",
@@ -38,6 +39,7 @@ static const char *const stacks[] = {
 #endif
     "check,async",
     "check,pool,pinned",
+    "check,vmm:memory=pinned",
     "pool,check",
     "leaks:depth=0:file=/dev/null,pool",
     /* Specs go above: these three are built in code. */

@@ -10,8 +10,15 @@
 #define COLOURS 4
 
 static const char *const stacks[] = {
-    "pool,cuda",   "vmm",   "pool,async",         "limit:max=1G,pool", "log:file=/dev/null,vmm",
-    "pool,pinned", "async", "limit:max=1G,async",
+    "pool,cuda",
+    "vmm",
+    "pool,async",
+    "limit:max=1G,pool",
+    "log:file=/dev/null,vmm",
+    "pool,pinned",
+    "vmm:memory=pinned",
+    "async",
+    "limit:max=1G,async",
 };
 
 /* The first few reuse a block within a capture, and the first few more are pools. */

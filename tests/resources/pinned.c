@@ -1,10 +1,11 @@
 /* Memory that both the CPU and the device touch. */
 #include "tests/support/resources.h"
 
-static const char *const stacks[] = {"pinned",  "pool,pinned",  "jemalloc,pinned",
-                                     "managed", "pool,managed", "jemalloc,managed"};
+static const char *const stacks[] = {"pinned",          "pool,pinned", "vmm:memory=pinned",
+                                     "jemalloc,pinned", "managed",     "pool,managed",
+                                     "jemalloc,managed"};
 
-enum { JEMALLOC = 2, PINNED_STACKS };
+enum { JEMALLOC = 3, PINNED_STACKS };
 
 static const char *label(size_t row)
 {
@@ -61,7 +62,7 @@ TEST_EACH(a_pinned_request_is_not_rounded_to_a_power_of_two, PINNED_STACKS, labe
     struct block block = take(resource, 32 * MIB + 1, NULL);
 
     /* jemalloc rounds up to a size class, by a quarter at most, and grows in such steps. */
-    EXPECT_SIZE(stats_of(resource).reserved_bytes, <, (row == JEMALLOC ? 56 : 34) * MIB);
+    EXPECT_SIZE(stats_of(resource).reserved_bytes, <=, (row == JEMALLOC ? 56 : 34) * MIB);
     give(resource, block, NULL);
     EXPECT_OK(tarn_resource_trim(resource, 0));
     EXPECT_SIZE(stats_of(resource).reserved_bytes, ==, 0);

@@ -34,7 +34,7 @@ static bool reaches(CUcontext context, CUdeviceptr address, bool is_copy)
 {
     const struct sim_allocation *found = sim_allocation_at(address);
 
-    if (!found || found->pinned)
+    if (!found || (found->pinned && !found->page))
         return true;
     if (found->page)
         return found->users >> context->ordinal & 1;
@@ -114,8 +114,11 @@ static CUresult queue(CUdeviceptr to, CUdeviceptr from, unsigned char value, siz
                       CUstream handle)
 {
     struct sim_step step = {.kind = SIM_STEP_COPY, .copy = {to, from, value, bytes, NULL, NULL}};
+    const struct sim_allocation *first = sim_allocation_at(to);
     struct sim_stream *stream;
 
+    if (!from && first && first->page && first->pinned && bytes > first->start + first->size - to)
+        return CUDA_ERROR_INVALID_VALUE; /* a memset stays within one host page */
     SIM_TRY(sim_stream_use(handle, &stream));
     /* Such a refusal leaves the capture valid. */
     if (stream->capture &&

@@ -24,6 +24,7 @@ static struct feature {
     {"waiting-free", SIM_FREE_WAITS, false},
     {"vmm-rdma", CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED, false},
     {"vmm-export", CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED, false},
+    {"host-pages", SIM_HOST_PAGES, false},
     {"permission", SIM_PERMISSION, false},
 };
 
@@ -255,6 +256,9 @@ static CUresult DeviceGetAttribute(int *value, CUdevice_attribute attribute, CUd
 {
     SIM_ENTER(SIM_INIT);
     if (find_property(attribute, value))
+        return check_ordinal(ordinal);
+    *value = 0;
+    if (attribute == SIM_NUMA_ID)
         return check_ordinal(ordinal);
     if (!find_feature(attribute))
         return sim_fault(CUDA_ERROR_INVALID_VALUE, "attribute %d is not simulated", (int)attribute);

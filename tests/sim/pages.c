@@ -89,6 +89,11 @@ static struct sim_device *device_at(CUmemLocation location)
     return location.type == CU_MEM_LOCATION_TYPE_DEVICE ? sim_device(location.id) : NULL;
 }
 
+static bool is_host(CUmemLocation location)
+{
+    return location.type == SIM_ON_NUMA_NODE && location.id >= 0 && !sim_lacks(SIM_HOST_PAGES);
+}
+
 static CUresult MemGetAllocationGranularity(size_t *granularity,
                                             const CUmemAllocationProp *properties,
                                             CUmemAllocationGranularity_flags option)
@@ -96,7 +101,9 @@ static CUresult MemGetAllocationGranularity(size_t *granularity,
     SIM_ENTER(SIM_INIT);
     (void)option;
     *granularity = SIM_PAGE;
-    return device_at(properties->location) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+    return device_at(properties->location) || is_host(properties->location)
+               ? CUDA_SUCCESS
+               : CUDA_ERROR_INVALID_VALUE;
 }
 
 static CUmemGenericAllocationHandle open_page(struct sim_page made)
@@ -107,6 +114,23 @@ static CUmemGenericAllocationHandle open_page(struct sim_page made)
     page->references = page->retains = 1;
     page->handle = sim_handle_open(SIM_PAGE_HANDLE, page);
     return (uintptr_t)page->handle;
+}
+
+/* Shared, so that the CPU can be given the same bytes at each of the page's addresses. */
+static CUresult create_on_host(CUmemGenericAllocationHandle *handle, size_t size,
+                               const CUmemAllocationProp *properties)
+{
+    char *bytes;
+
+    if (sim_lacks(SIM_PERMISSION) || !is_whole_pages(size) || properties->requestedHandleTypes ||
+        properties->allocFlags.gpuDirectRDMACapable)
+        return CUDA_ERROR_INVALID_VALUE;
+    bytes =
+        mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (bytes == MAP_FAILED)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    *handle = open_page((struct sim_page){.properties = *properties, .size = size, .bytes = bytes});
+    return CUDA_SUCCESS;
 }
 
 static CUresult MemCreate(CUmemGenericAllocationHandle *handle, size_t size,
@@ -125,6 +149,8 @@ static CUresult MemCreate(CUmemGenericAllocationHandle *handle, size_t size,
     if (sim_lacks(SIM_PERMISSION) &&
         (properties->allocFlags.gpuDirectRDMACapable || properties->requestedHandleTypes))
         return CUDA_ERROR_NOT_PERMITTED;
+    if (is_host(properties->location))
+        return create_on_host(handle, size, properties);
     if (!device || !is_whole_pages(size) || properties->type != CU_MEM_ALLOCATION_TYPE_PINNED ||
         flags != 0)
         return CUDA_ERROR_INVALID_VALUE;
@@ -141,7 +167,7 @@ static void unref(struct sim_page *page)
 {
     if (--page->references > 0)
         return;
-    if (!page->is_imported)
+    if (!page->is_imported && !is_host(page->properties.location))
         device_at(page->properties.location)->used_bytes -= page->size;
     if (page->file)
         close(page->file);
@@ -190,6 +216,7 @@ static CUresult MemMap(CUdeviceptr address, size_t size, size_t offset,
                                                  .size = size,
                                                  .bytes = page->bytes,
                                                  .page = page,
+                                                 .pinned = is_host(page->properties.location),
                                                  .home = page->properties.location.id});
     page->references++;
     reservation->mappings++;
@@ -226,8 +253,12 @@ static CUresult MemUnmap(CUdeviceptr address, size_t size)
         }
         sim_forget_accesses(address, mapping->size);
         for (int user = 0; user < SIM_MAX_DEVICES; user++)
-            if (user != mapping->home && (mapping->users >> user & 1))
+            if (!mapping->pinned && user != mapping->home && (mapping->users >> user & 1))
                 sim_disconnect(user, mapping->home);
+        if (mapping->pinned &&
+            mmap((void *)address, mapping->size, PROT_NONE,
+                 MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0) == MAP_FAILED)
+            abort();
         reservation->mappings--;
         address += mapping->size;
         sim_allocation_unlist(mapping);
@@ -242,6 +273,13 @@ static CUresult set_access(struct sim_allocation *mapping, const CUmemAccessDesc
     int owner = mapping->page->properties.location.id;
     int user = access->location.id;
 
+    if (mapping->pinned && is_host(access->location))
+        return mremap(mapping->bytes, 0, mapping->size, MREMAP_MAYMOVE | MREMAP_FIXED,
+                      (void *)mapping->start) == MAP_FAILED
+                   ? CUDA_ERROR_OUT_OF_MEMORY
+                   : CUDA_SUCCESS;
+    if (mapping->pinned)
+        owner = user; /* every GPU can reach the host */
     if (!device_at(access->location) || (user != owner && !sim_are_peers(user, owner)))
         return CUDA_ERROR_INVALID_DEVICE;
     if (access->flags != CU_MEM_ACCESS_FLAGS_PROT_READWRITE)

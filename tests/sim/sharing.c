@@ -68,7 +68,7 @@ static CUresult MemGetAddressRange(CUdeviceptr *base, size_t *size, CUdeviceptr 
     if (!allocation)
         return CUDA_ERROR_NOT_FOUND;
     if (base)
-        *base = allocation->start;
+        *base = allocation->page && allocation->pinned ? 0 : allocation->start; /* as driver 580 */
     if (size)
         *size = allocation->size;
     return CUDA_SUCCESS;

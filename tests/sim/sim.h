@@ -135,6 +135,10 @@ bool sim_lacks(CUdevice_attribute feature);
 #define SIM_FREE_WAITS ((CUdevice_attribute)0)
 /* Another: cuMemCreate makes all the kinds of page that the attributes promise. */
 #define SIM_PERMISSION ((CUdevice_attribute)-1)
+/* CUDA 12.0 has no names for these. */
+#define SIM_NUMA_ID ((CUdevice_attribute)134)
+#define SIM_HOST_PAGES ((CUdevice_attribute)141)
+#define SIM_ON_NUMA_NODE ((CUmemLocationType)3)
 int sim_driver_version(void);
 CUcontext sim_current(void);
 /* Green contexts share their primary context's memory and events. */

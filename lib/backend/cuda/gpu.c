@@ -58,6 +58,8 @@ static tarn_status look_up(const void *ptr, tarn_memory_kind *memory, struct dev
               : type == CU_MEMORYTYPE_HOST ? TARN_MEMORY_PINNED
                                            : TARN_MEMORY_DEVICE;
     *home = tn_cuda_private_device(*context);
+    if (type == CU_MEMORYTYPE_HOST && !*context) /* a mapped host page belongs to no GPU */
+        ordinal = 0;
     if (!*home)
         *home = tn_cuda_device(ordinal > 0 ? ordinal : 0);
     return TARN_OK;
@@ -68,6 +70,17 @@ static tarn_status locate(const void *ptr, tarn_memory_kind *memory, struct devi
     CUcontext context;
 
     return look_up(ptr, memory, home, &context);
+}
+
+tarn_status tn_cuda_is_on_host_page(const void *ptr, bool *out)
+{
+    tarn_memory_kind memory;
+    struct device *home;
+    CUcontext context;
+
+    TN_TRY(look_up(ptr, &memory, &home, &context));
+    *out = memory == TARN_MEMORY_PINNED && !context;
+    return TARN_OK;
 }
 
 /* What another process has shared is in the context that opened it, whichever GPU holds it. */

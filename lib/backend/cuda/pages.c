@@ -5,6 +5,7 @@
 
 #define MOST_PEERS_WITHOUT_SWITCH 8
 #define DESCRIPTOR CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
+#define ON_NUMA_NODE ((CUmemLocationType)3) /* which CUDA 12.2 has a name for */
 
 static CUmemLocation location_of(int ordinal)
 {
@@ -16,7 +17,8 @@ static CUmemAllocationProp properties_of(const struct device *device, const stru
     return (CUmemAllocationProp){
         .type = CU_MEM_ALLOCATION_TYPE_PINNED,
         .requestedHandleTypes = kind->is_exportable ? DESCRIPTOR : CU_MEM_HANDLE_TYPE_NONE,
-        .location = location_of(device->ordinal),
+        .location = kind->is_pinned ? (CUmemLocation){ON_NUMA_NODE, kind->node}
+                                    : location_of(device->ordinal),
         .allocFlags = {.gpuDirectRDMACapable = kind->rdma != TN_RDMA_OFF},
     };
 }
@@ -29,7 +31,7 @@ static tarn_status settle_peers(const struct device *device, struct page_kind *k
 
     TN_TRY(TN_CU(DeviceGetCount, &count));
     for (int peer = 0; peer < count; peer++) {
-        int can = peer == device->ordinal;
+        int can = peer == device->ordinal || kind->is_pinned;
 
         if (!can && (kind->peers >> peer & 1))
             TN_TRY(TN_CU(DeviceCanAccessPeer, &can, peer, device->ordinal));
@@ -67,12 +69,28 @@ static tarn_status pages_unreserve(struct device *device, uintptr_t start, size_
     TN_CUDA_RETURN(device, TN_CUDA_RELAXED, MemAddressFree, start, bytes);
 }
 
-static tarn_status pages_create(struct device *device, const struct page_kind *kind,
-                                struct page *page)
+static tarn_status create_page(struct device *device, const struct page_kind *kind,
+                               struct page *page)
 {
     CUmemAllocationProp properties = properties_of(device, kind);
 
+    page->node = kind->node;
     TN_CUDA_RETURN(device, TN_CUDA_RELAXED, MemCreate, &page->handle, page->bytes, &properties, 0);
+}
+
+/* A page of a far node is better than none. */
+static tarn_status pages_create(struct device *device, const struct page_kind *kind,
+                                struct page *page)
+{
+    tarn_status status = create_page(device, kind, page);
+
+    for (struct page_kind far = *kind; status == TARN_ERR_OUT_OF_MEMORY && far.nodes != 0;
+         far.nodes &= far.nodes - 1) {
+        far.node = __builtin_ctzll(far.nodes);
+        if (far.node != kind->node && create_page(device, &far, page) == TARN_OK)
+            return TARN_OK;
+    }
+    return status;
 }
 
 static void pages_destroy(struct device *device, struct page page)
@@ -81,15 +99,18 @@ static void pages_destroy(struct device *device, struct page page)
 }
 
 /* Access belongs to a mapping, so every new one needs it again, for the peers too. */
-static tarn_status grant_access(const struct page_kind *kind, uintptr_t start, size_t bytes)
+static tarn_status grant_access(const struct page_kind *kind, struct page page, uintptr_t start)
 {
-    CUmemAccessDesc access[TN_MAX_GPUS];
+    CUmemAccessDesc access[TN_MAX_GPUS + 1];
     size_t count = 0;
 
     for (uint64_t left = kind->peers; left != 0; left &= left - 1)
         access[count++] = (CUmemAccessDesc){.location = location_of(__builtin_ctzll(left)),
                                             .flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-    return TN_CU(MemSetAccess, start, bytes, access, count);
+    if (kind->is_pinned)
+        access[count++] = (CUmemAccessDesc){.location = {ON_NUMA_NODE, page.node},
+                                            .flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    return TN_CU(MemSetAccess, start, page.bytes, access, count);
 }
 
 static tarn_status pages_map(struct device *device, const struct page_kind *kind, struct page page,
@@ -100,7 +121,7 @@ static tarn_status pages_map(struct device *device, const struct page_kind *kind
 
     TN_TRY(tn_cuda_enter(device, TN_CUDA_RELAXED, &frame));
     status = TN_CU(MemMap, start, page.bytes, 0, page.handle, 0);
-    if (status == TARN_OK && (status = grant_access(kind, start, page.bytes)) != TARN_OK)
+    if (status == TARN_OK && (status = grant_access(kind, page, start)) != TARN_OK)
         (void)tn_cu.MemUnmap(start, page.bytes);
     return tn_cuda_leave(&frame, status);
 }
@@ -125,6 +146,8 @@ static tarn_status try_peers(struct device *device, struct page_kind kind)
     if (status == TARN_OK) {
         if (pages_map(device, &kind, page, start) == TARN_OK)
             status = TN_TWICE(pages_unmap(device, page, start));
+        else if (kind.is_pinned)
+            status = tn_error_prefix(TARN_ERR_UNSUPPORTED, "not every GPU can map host pages");
         else
             status = tn_error_prefix(TARN_ERR_UNSUPPORTED,
                                      "%s cannot have %d peers, since the most without NVSwitch is "
@@ -185,19 +208,33 @@ static tarn_status settle_features(struct device *device, struct page_kind *kind
     return status == TARN_ERR_UNSUPPORTED ? TARN_OK : status;
 }
 
+static tarn_status try_pinned(struct device *device, const struct page_kind *kind)
+{
+    tarn_status status = try_page(device, kind);
+
+    if (status != TARN_OK)
+        return tn_error_prefix(status, "the driver makes no host pages on NUMA node %d",
+                               kind->node);
+    return __builtin_popcountll(kind->peers) > 1 ? try_peers(device, *kind) : TARN_OK;
+}
+
 static tarn_status pages_prepare(struct device *device, struct page_kind *kind)
 {
-    CUmemAllocationProp properties = properties_of(device, &(struct page_kind){0});
+    CUmemAllocationProp properties;
     size_t wanted = kind->granule;
 
     TN_TRY(tn_cuda_require(device, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED,
                            "virtual memory management"));
+    if (kind->is_pinned)
+        TN_TRY(tn_cuda_choose_nodes(device, kind));
+    properties = properties_of(
+        device, &(struct page_kind){.is_pinned = kind->is_pinned, .node = kind->node});
     /* Until the end, so that the pages that are only tried are the smallest. */
     TN_TRY(TN_CU(MemGetAllocationGranularity, &kind->granule, &properties,
                  CU_MEM_ALLOC_GRANULARITY_MINIMUM));
     TN_TRY(settle_peers(device, kind));
-    TN_TRY(settle_features(device, kind));
-    if (__builtin_popcountll(kind->peers) - 1 > MOST_PEERS_WITHOUT_SWITCH)
+    TN_TRY(kind->is_pinned ? try_pinned(device, kind) : settle_features(device, kind));
+    if (!kind->is_pinned && __builtin_popcountll(kind->peers) - 1 > MOST_PEERS_WITHOUT_SWITCH)
         TN_TRY(try_peers(device, *kind));
     kind->granule = tn_max(kind->granule, wanted);
     return TARN_OK;
@@ -235,9 +272,10 @@ tarn_status tn_cuda_export_page(struct device *device, uintptr_t start, size_t *
 static tarn_status open_to(struct device *device, uintptr_t start, size_t bytes)
 {
     struct page_kind kind = {.peers = UINT64_C(1) << device->ordinal};
+    struct page page = {.bytes = bytes};
     tarn_memory_kind memory;
     struct device *home;
-    tarn_status status = grant_access(&kind, start, bytes);
+    tarn_status status = grant_access(&kind, page, start);
 
     if (status != TARN_OK)
         return tn_error_prefix(status, "the device must be the exporter's GPU or a peer of it");
@@ -245,7 +283,7 @@ static tarn_status open_to(struct device *device, uintptr_t start, size_t bytes)
     if (!home || home->ordinal == device->ordinal)
         return TARN_OK;
     kind.peers |= UINT64_C(1) << home->ordinal;
-    return grant_access(&kind, start, bytes);
+    return grant_access(&kind, page, start);
 }
 
 static tarn_status import_page(struct device *device, int descriptor, uintptr_t start, size_t bytes)
