@@ -141,7 +141,7 @@ stage_abi() {
     expect_verdict incompatible resource.h 's/size_t live_count;/size_t live_blocks;/'
     expect_verdict incompatible resource.h 's/size_t live_count;/double live_count;/'
     expect_verdict incompatible resource.h 's/size_t keep_bytes/int keep_bytes/'
-    expect_verdict incompatible resources/vmm.h 's/^} tarn_vmm_options;/int in_padding; &/'
+    expect_verdict incompatible resources/vmm.h 's/int : 32;/int in_padding;/'
     expect_verdict incompatible ipc.h 's/^} tarn_ipc_handle;/uint64_t more; &/'
     expect_verdict incompatible status.h 's/TARN_ERR_LIMIT,/TARN_ERR_MORE, &/'
     expect_verdict incompatible custom.h 's/TARN_SUPPORTS_RDMA 2U/TARN_SUPPORTS_RDMA 8U/'

@@ -199,6 +199,23 @@ TEST_EACH(a_handle_ends_with_its_block_whatever_takes_its_place, COUNT(stacks), 
     tarn_resource_unref(vmm);
 }
 
+TEST(a_handle_ends_when_its_block_is_resized)
+{
+    tarn_resource *vmm = gpu_vmm("vmm");
+    tarn_context *context;
+    struct block block;
+    tarn_ipc_handle old;
+
+    EXPECT_OK(tarn_context_create(test_device, NULL, &context));
+    block = take(vmm, 4 * MIB, tarn_context_stream(context));
+    old = exported(block.ptr);
+    EXPECT_OK(tarn_context_resize(context, &block.ptr, 8 * MIB, NULL));
+    expect_refused(old, TARN_ERR_INVALID, "was freed");
+    EXPECT_OK(tarn_context_free(context, block.ptr));
+    tarn_context_unref(context);
+    tarn_resource_unref(vmm);
+}
+
 static struct ticket ticket_of(tarn_ipc_handle handle)
 {
     struct ticket ticket;

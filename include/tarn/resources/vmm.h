@@ -23,7 +23,7 @@ typedef struct tarn_vmm_options {
     uint64_t peers;
     /* GPUDirect RDMA is on where the GPU has it. Not 0: TARN_ERR_UNSUPPORTED elsewhere. */
     int rdma;
-    int unused;  /* padding in release 0.1, so it is never read */
+    int : 32;    /* padding in release 0.1, where programs may have left anything */
     int no_rdma; /* not 0: RDMA is off */
     /*
      * TARN_MEMORY_DEVICE, or TARN_MEMORY_PINNED for host pages near the GPU, which the CPU and

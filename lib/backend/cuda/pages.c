@@ -144,10 +144,11 @@ static tarn_status try_peers(struct device *device, struct page_kind kind)
     TN_TRY(pages_reserve(device, page.bytes, 0, &start));
     status = pages_create(device, &kind, &page);
     if (status == TARN_OK) {
-        if (pages_map(device, &kind, page, start) == TARN_OK)
+        status = pages_map(device, &kind, page, start);
+        if (status == TARN_OK)
             status = TN_TWICE(pages_unmap(device, page, start));
         else if (kind.is_pinned)
-            status = tn_error_prefix(TARN_ERR_UNSUPPORTED, "not every GPU can map host pages");
+            status = tn_error_prefix(status, "not every GPU can map host pages");
         else
             status = tn_error_prefix(TARN_ERR_UNSUPPORTED,
                                      "%s cannot have %d peers, since the most without NVSwitch is "
@@ -215,7 +216,7 @@ static tarn_status try_pinned(struct device *device, const struct page_kind *kin
     if (status != TARN_OK)
         return tn_error_prefix(status, "the driver makes no host pages on NUMA node %d",
                                kind->node);
-    return __builtin_popcountll(kind->peers) > 1 ? try_peers(device, *kind) : TARN_OK;
+    return try_peers(device, *kind);
 }
 
 static tarn_status pages_prepare(struct device *device, struct page_kind *kind)
