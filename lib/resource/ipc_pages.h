@@ -64,6 +64,8 @@ static inline socklen_t tn_server_address(uint64_t server, struct sockaddr_un *a
 /* ipc_server.c: offers the pages of a live block from `ptr` on, until the block is freed. */
 tarn_status tn_pages_export(tarn_resource *resource, struct extent block, const void *ptr,
                             struct ticket *ticket);
+/* A live block on this base that has been exported, or NULL. */
+void *tn_pages_exported_block(const tarn_resource *base);
 
 /* ipc_client.c */
 

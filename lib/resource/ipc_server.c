@@ -12,7 +12,8 @@
 struct offer {
     struct tree_node node; /* by the block's address */
     struct device *device;
-    struct ticket ticket; /* for all of its pages */
+    const tarn_resource *base; /* only to compare */
+    struct ticket ticket;      /* for all of its pages */
 };
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
@@ -191,10 +192,12 @@ static void withdraw(const void *block)
 }
 
 /* With the mutex. A block has one offer however often it is exported, and the ticket follows it. */
-static tarn_status enter(struct device *device, struct ticket *ticket)
+static tarn_status enter(const tarn_resource *resource, struct ticket *ticket)
 {
     struct offer *offer = offer_of(ticket->block);
 
+    /* Asked again, since a suspend looks for offers only once it has begun. */
+    TN_TRY(tn_resource_check_resumed(resource));
     if (server_socket < 0)
         TN_TRY(start_server());
     if (!offer) {
@@ -203,7 +206,8 @@ static tarn_status enter(struct device *device, struct ticket *ticket)
         offer = malloc(sizeof *offer);
         if (!offer)
             return tn_fail_metadata();
-        *offer = (struct offer){.device = device, .ticket = *ticket};
+        *offer = (struct offer){
+            .device = resource->device, .base = tn_base_of(resource), .ticket = *ticket};
         tn_tree_insert(&offers, &offer->node, ticket->block);
     }
     offer->ticket.start = tn_min(offer->ticket.start, ticket->start);
@@ -223,13 +227,28 @@ tarn_status tn_pages_export(tarn_resource *resource, struct extent block, const 
     size_t bytes = 0;
     tarn_status status;
 
+    TN_TRY(tn_resource_check_resumed(resource));
     TN_TRY(ranges->allocation_of(device, ptr, &first, &bytes));
     TN_TRY(ranges->allocation_of(device, (char *)block.start + block.bytes - 1, &last, &bytes));
     TN_TRY(tn_cross_stream_watch(resource, block.start, withdraw));
     *ticket = (struct ticket){
         .block = (uintptr_t)block.start, .start = (uintptr_t)first, .end = (uintptr_t)last + bytes};
     pthread_mutex_lock(&mutex);
-    status = enter(device, ticket);
+    status = enter(resource, ticket);
     pthread_mutex_unlock(&mutex);
     return status;
+}
+
+void *tn_pages_exported_block(const tarn_resource *base)
+{
+    struct tree_node *node;
+    uintptr_t block;
+
+    pthread_mutex_lock(&mutex);
+    node = tn_tree_floor(offers, UINTPTR_MAX);
+    while (node && TN_CONTAINER(node, struct offer, node)->base != base)
+        node = tn_tree_floor(offers, node->key - 1);
+    block = node ? node->key : 0;
+    pthread_mutex_unlock(&mutex);
+    return (void *)block;
 }

@@ -8,9 +8,7 @@
 
 static bool has_lost_memory(const tarn_resource *stack, const struct device *device)
 {
-    while (stack->upstream)
-        stack = stack->upstream;
-    return stack->device == device && !stack->outlasts_reset;
+    return stack->device == device && !tn_base_of(stack)->outlasts_reset;
 }
 
 static bool has_layer(const tarn_resource *stack, bool (*is_such)(const tarn_resource *))

@@ -199,11 +199,16 @@ static inline bool tn_resource_is_disabled(const tarn_resource *resource)
     return resource->class == &tn_disabled_class;
 }
 
-static inline bool tn_resource_is_suspended(const tarn_resource *stack)
+static inline const tarn_resource *tn_base_of(const tarn_resource *stack)
 {
     while (stack->upstream)
         stack = stack->upstream;
-    return atomic_load(&stack->is_suspended);
+    return stack;
+}
+
+static inline bool tn_resource_is_suspended(const tarn_resource *stack)
+{
+    return atomic_load(&tn_base_of(stack)->is_suspended);
 }
 
 /* For an allocator, which may have memory of its own to serve from. */
@@ -212,8 +217,8 @@ static inline tarn_status tn_resource_check_resumed(const tarn_resource *stack)
     if (TN_LIKELY(!tn_resource_is_suspended(stack)))
         return TARN_OK;
     return tarn_fail(TARN_ERR_UNSUPPORTED,
-                     "cannot allocate from `%s` on %s while it is suspended: resume it first",
-                     stack->name, stack->device->label);
+                     "cannot use `%s` on %s while it is suspended: resume it first", stack->name,
+                     stack->device->label);
 }
 
 /* owner.c */

@@ -9,6 +9,7 @@
 
 #include "lib/base/sized.h"
 #include "lib/device/device.h"
+#include "lib/resource/ipc_pages.h"
 
 #include <stdlib.h>
 
@@ -132,6 +133,18 @@ static tarn_status drain_users(const struct vmm *vmm)
     return tn_device_drain(device);
 }
 
+/* The other process would keep the old pages, and no longer see the block's bytes. */
+static tarn_status check_not_exported(const struct vmm *vmm)
+{
+    void *block = tn_pages_exported_block(&vmm->pool.resource);
+
+    if (block)
+        return tarn_fail(TARN_ERR_UNSUPPORTED,
+                         "cannot suspend `vmm` while its block at %p is exported: free that first",
+                         block);
+    return TARN_OK;
+}
+
 /* A page is not released before its last address has gone. */
 static tarn_status unmap_old_addresses(struct vmm *vmm)
 {
@@ -197,7 +210,9 @@ static tarn_status suspend(tarn_resource *stack, struct vmm *vmm,
     TN_TRY(tarn_resource_trim(stack, 0));
 
     set_suspended(vmm, true);
-    status = drain_users(vmm);
+    status = check_not_exported(vmm);
+    if (status == TARN_OK)
+        status = drain_users(vmm);
     if (status == TARN_OK)
         status = tn_vmm_list_unwanted(vmm, options, &unwanted, report);
     lock_pages(vmm, &call);
@@ -276,16 +291,12 @@ void tn_vmm_release_host_copy(struct pool *pool, bool is_last)
 
 static tarn_status find_vmm(tarn_resource *stack, struct vmm **out)
 {
-    const tarn_resource *base = stack;
-
     if (stack->device->backend->gpu)
         tn_notice_resets();
     TN_TRY(tn_device_check_open(stack->device));
     *out = tn_vmm_under(stack);
     if (*out && stack->memory == TARN_MEMORY_DEVICE && stack->device->backend->gpu)
         return TARN_OK;
-    while (base->upstream)
-        base = base->upstream;
     if (*out)
         return tarn_fail(TARN_ERR_UNSUPPORTED,
                          "only a GPU's own memory can be suspended, and this `vmm` on %s has none",
@@ -293,7 +304,7 @@ static tarn_status find_vmm(tarn_resource *stack, struct vmm **out)
     return tarn_fail(TARN_ERR_UNSUPPORTED,
                      "only a stack that ends in `vmm` can give back its memory and keep its "
                      "addresses, and this one ends in `%s`",
-                     base->name);
+                     tn_base_of(stack)->name);
 }
 
 static tarn_status read_options(const tarn_suspend_options *options, tarn_suspend_options *given)

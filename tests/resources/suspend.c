@@ -555,3 +555,29 @@ TEST_EACH(other_threads_may_allocate_free_and_trim, COUNT(stacks) - 2, stack_lab
     expect_all_returned(race.stack);
     tarn_resource_unref(race.stack);
 }
+
+TEST(an_exported_block_and_a_suspend_refuse_each_other)
+{
+    tarn_resource *stack = on_gpu("limit:max=1G,vmm");
+    struct block kept = take_filled(stack, NULL, MIB, 1, NULL);
+    struct block shared = take_filled(stack, NULL, MIB, 2, NULL);
+    tarn_ipc_handle handle;
+
+    EXPECT_OK(tarn_ipc_export(shared.ptr, &handle));
+    EXPECT_STATUS(tarn_resource_suspend(stack, NULL, NULL), TARN_ERR_UNSUPPORTED, "is exported");
+    give(stack, take(stack, MIB, NULL), NULL);
+    expect_and_give(stack, shared, 2, NULL);
+    suspend(stack, NULL);
+    EXPECT_STATUS(tarn_ipc_export(kept.ptr, &handle), TARN_ERR_UNSUPPORTED, "suspended");
+    EXPECT_OK(tarn_resource_resume(stack));
+    expect_and_give(stack, kept, 1, NULL);
+    tarn_resource_unref(stack);
+}
+
+TEST(pinned_pages_are_not_suspended)
+{
+    tarn_resource *stack = on_gpu("vmm:memory=pinned");
+
+    EXPECT_STATUS(tarn_resource_suspend(stack, NULL, NULL), TARN_ERR_UNSUPPORTED, "own memory");
+    tarn_resource_unref(stack);
+}
