@@ -57,7 +57,10 @@ static bool needs_its_slack(const struct request *request, const struct heap *he
 {
     size_t in_use = heap->used_bytes - heap->arena->cached_bytes - heap->arena->parked_bytes;
 
-    return !request->urgent && !request->narrow && heap->arena != request->pool->shared_arena &&
+    /* A stream's own pages are better moved than kept. */
+    if (request->narrow && heap->arena == request->arena)
+        return false;
+    return !request->urgent && heap->arena != request->pool->shared_arena &&
            heap->span_bytes - in_use <= (heap->is_steady ? in_use : in_use / SLACK_SHARE);
 }
 

@@ -84,34 +84,34 @@ static int account(int status, const struct contender *contender, const char *wo
                     contender->allocator->name, workload, error);
 }
 
-/*
- * A shared machine's speed changes from one moment to the next, so the contenders take turns, and
- * each keeps its best round.
- */
+/* Keeps the better of this round and the earlier ones. */
+static int run_round(const struct contender *contender, const struct workload *workload,
+                     bool is_first, struct result *best, int status)
+{
+    struct result result;
+    tarn_status opened;
+
+    if (!is_first && (best->ns == 0 || best->ns * (double)best->steps > LONG_PASS_NS))
+        return status;
+    opened = measure(contender, workload, &result);
+    /* A stack with a `log` can be built only once. */
+    if (!is_first && opened != TARN_OK)
+        return status;
+    if (is_first || result.ns < best->ns)
+        *best = result;
+    return account(status, contender, workload->name, opened, result.error);
+}
+
+/* A shared machine's speed changes from one moment to the next, so the contenders take turns. */
 static int run_row(const struct bench *bench, struct row *row)
 {
     int status = EXIT_FINE;
 
     row->results = cli_calloc(bench->contender_count, sizeof *row->results);
-    for (size_t turn = 0; turn < ROUNDS * bench->contender_count; turn++) {
-        const struct contender *contender = &bench->contenders[turn % bench->contender_count];
-        struct result *best = &row->results[turn % bench->contender_count];
-        bool is_first = turn < bench->contender_count;
-        struct result result;
-        tarn_status opened;
-
-        if (!is_first && (best->ns == 0 || best->ns * (double)best->steps > LONG_PASS_NS))
-            continue;
-        opened = measure(contender, &row->workload, &result);
-        /* A stack with a `log` can be built only once. */
-        if (!is_first && opened != TARN_OK)
-            continue;
-        status = account(status, contender, row->workload.name, opened, result.error);
-        if (is_first || result.ns < best->ns)
-            *best = result;
-        if (status == EXIT_BAD_INPUT)
-            break;
-    }
+    for (int round = 0; round < ROUNDS; round++)
+        for (size_t i = 0; i < bench->contender_count && status != EXIT_BAD_INPUT; i++)
+            status = run_round(&bench->contenders[i], &row->workload, round == 0, &row->results[i],
+                               status);
     return status;
 }
 
