@@ -282,13 +282,13 @@ static const tarn_resource_ops check_ops = {
     .destroy = check_destroy,
 };
 
-static tarn_status find_announcer(const tarn_resource *base, const struct backend_announcer **out)
+static tarn_status find_announcer(const tarn_resource *stack, const struct backend_announcer **out)
 {
+    const tarn_resource *base = tn_base_of(stack);
+
 #ifdef HAVE_NVTX
     *out = &tn_nvtx;
 #endif
-    while (base->upstream)
-        base = base->upstream;
     if (!base->device->backend->ranges || strcmp(base->name, "cuda") != 0)
         return tarn_fail(TARN_ERR_UNSUPPORTED,
                          "compute-sanitizer takes announcements only for cudaMalloc's memory, so "

@@ -4,8 +4,6 @@
  */
 #include "resources/vmm/vmm.h"
 
-#include <stdlib.h>
-
 /* What it may reserve beyond its peak. Every byte of that saves moves. */
 #define LEEWAY_SHARE 25
 #define SMALL_PEAK (1024 * TN_MIB)

@@ -35,10 +35,9 @@ struct suspension {
 
 static inline struct vmm *tn_vmm_under(tarn_resource *stack)
 {
-    while (stack->upstream)
-        stack = stack->upstream;
-    return tn_pool_of(stack) && tn_pool_of(stack)->source->moves_memory ? (struct vmm *)stack
-                                                                        : NULL;
+    struct pool *pool = tn_pool_of((tarn_resource *)tn_base_of(stack));
+
+    return pool && pool->source->moves_memory ? (struct vmm *)pool : NULL;
 }
 
 /* contents.c */
