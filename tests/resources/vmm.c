@@ -3,27 +3,12 @@
 #include "tests/support/resources.h"
 
 #define PAGE (2 * MIB)
-#define PIECES 8
 #define COMB_SPEC "vmm:max=16M"
-
-/* Fills the cap with pages, writes them, and frees every other one: no two idle ones touch. */
-static void make_comb(tarn_resource *vmm, struct block *pieces, tarn_stream stream)
-{
-    for (size_t i = 0; i < PIECES; i++) {
-        pieces[i] = take(vmm, PAGE, stream);
-        fill(pieces[i], (unsigned char)(i + 1), stream);
-    }
-    for (size_t i = 0; i < PIECES; i += 2)
-        give(vmm, pieces[i], stream);
-}
 
 static void end_comb(tarn_resource *vmm, const struct block *pieces, tarn_stream stream)
 {
-    for (size_t i = 1; i < PIECES; i += 2) {
-        expect_filled(pieces[i], (unsigned char)(i + 1), stream);
-        give(vmm, pieces[i], stream);
-    }
-    EXPECT_SIZE(stats_of(vmm).peak_reserved_bytes, ==, PIECES * PAGE);
+    free_comb(vmm, pieces, stream);
+    EXPECT_SIZE(stats_of(vmm).peak_reserved_bytes, ==, COMB_PIECES * PAGE);
     expect_all_returned(vmm);
     tarn_resource_unref(vmm);
 }
@@ -51,11 +36,11 @@ TEST_EACH(at_its_cap_it_moves_idle_pages_and_leaves_live_ones, STREAM_KINDS, str
 
     for (size_t i = 0; i < COUNT(takers); i++) {
         tarn_resource *vmm = resource_new(COMB_SPEC);
-        struct block pieces[PIECES];
+        struct block pieces[COMB_PIECES];
 
-        make_comb(vmm, pieces, stream.handle);
-        use(vmm, PIECES / 2 * PAGE, takers[i]);
-        expect_refused(vmm, PIECES / 2 * PAGE + 1, "are idle");
+        make_comb(vmm, pieces, PAGE, stream.handle);
+        use(vmm, COMB_PIECES / 2 * PAGE, takers[i]);
+        expect_refused(vmm, COMB_PIECES / 2 * PAGE + 1, "are idle");
         end_comb(vmm, pieces, stream.handle);
     }
     stream_delete(takers[1]);
@@ -66,7 +51,7 @@ TEST(pages_pass_between_small_blocks_large_blocks_and_streams)
 {
     tarn_resource *vmm = resource_new(COMB_SPEC);
     tarn_stream streams[] = {stream_new(), stream_new(), stream_new()};
-    struct block blocks[PIECES * PAGE / (256 * KIB)];
+    struct block blocks[COMB_PIECES * PAGE / (256 * KIB)];
 
     for (size_t round = 0; round < 2 * COUNT(streams); round++) {
         for (size_t i = 0; i < COUNT(blocks); i++) {
@@ -79,7 +64,7 @@ TEST(pages_pass_between_small_blocks_large_blocks_and_streams)
             stream_follow(user, streams[i % COUNT(streams)]);
             give(vmm, blocks[i], user);
         }
-        use(vmm, PIECES * PAGE, streams[round % COUNT(streams)]);
+        use(vmm, COMB_PIECES * PAGE, streams[round % COUNT(streams)]);
     }
     for (size_t i = 0; i < COUNT(streams); i++)
         stream_delete(streams[i]);
@@ -96,7 +81,7 @@ TEST(an_idle_page_that_two_streams_share_counts_whole)
         blocks[i] = take(vmm, PAGE + PAGE / 4, streams[i]);
     for (size_t i = 0; i < COUNT(streams); i++)
         give(vmm, blocks[i], streams[i]);
-    use(vmm, PIECES * PAGE, NULL);
+    use(vmm, COMB_PIECES * PAGE, NULL);
     for (size_t i = 0; i < COUNT(streams); i++)
         stream_delete(streams[i]);
     tarn_resource_unref(vmm);
@@ -191,13 +176,13 @@ TEST(a_graphs_idle_pages_stay_where_they_are_until_it_is_gone)
     fill(scratch, 1, stream);
     give(vmm, scratch, stream);
     graph = capture_end();
-    expect_refused(vmm, PIECES * PAGE, "are idle");
-    use(vmm, (PIECES - 1) * PAGE, stream);
+    expect_refused(vmm, COMB_PIECES * PAGE, "are idle");
+    use(vmm, (COMB_PIECES - 1) * PAGE, stream);
     graph_launch(graph, stream);
     stream_finish(stream);
     graph_delete(graph);
     sleep_ms(sim ? 0 : 50);
-    use(vmm, PIECES * PAGE, stream);
+    use(vmm, COMB_PIECES * PAGE, stream);
     stream_delete(stream);
     tarn_resource_unref(vmm);
 }
@@ -205,13 +190,13 @@ TEST(a_graphs_idle_pages_stay_where_they_are_until_it_is_gone)
 TEST(trim_returns_every_idle_page_beyond_what_it_is_told_to_keep)
 {
     tarn_resource *vmm = resource_new(COMB_SPEC);
-    struct block pieces[PIECES];
+    struct block pieces[COMB_PIECES];
 
-    make_comb(vmm, pieces, NULL);
-    EXPECT_OK(tarn_resource_trim(vmm, (PIECES - 1) * PAGE - 1));
-    EXPECT_SIZE(stats_of(vmm).reserved_bytes, ==, (PIECES - 2) * PAGE);
+    make_comb(vmm, pieces, PAGE, NULL);
+    EXPECT_OK(tarn_resource_trim(vmm, (COMB_PIECES - 1) * PAGE - 1));
+    EXPECT_SIZE(stats_of(vmm).reserved_bytes, ==, (COMB_PIECES - 2) * PAGE);
     EXPECT_OK(tarn_resource_trim(vmm, 0));
-    EXPECT_SIZE(stats_of(vmm).reserved_bytes, ==, PIECES / 2 * PAGE);
+    EXPECT_SIZE(stats_of(vmm).reserved_bytes, ==, COMB_PIECES / 2 * PAGE);
     end_comb(vmm, pieces, NULL);
 }
 
@@ -269,7 +254,7 @@ static const char *peers_label(size_t row)
 
 TEST_EACH(only_peers_reach_its_pages_and_they_still_do_after_a_move, 3, peers_label)
 {
-    struct block pieces[PIECES];
+    struct block pieces[COMB_PIECES];
     tarn_resource *vmm;
     struct block moved;
 
@@ -278,8 +263,8 @@ TEST_EACH(only_peers_reach_its_pages_and_they_still_do_after_a_move, 3, peers_la
         return;
     expect_bad_spec("vmm:peers=1+2", TARN_ERR_UNSUPPORTED, "device 2 cannot reach");
     vmm = resource_new(peers_label(row));
-    make_comb(vmm, pieces, NULL);
-    moved = take(vmm, PIECES / 2 * PAGE, NULL);
+    make_comb(vmm, pieces, PAGE, NULL);
+    moved = take(vmm, COMB_PIECES / 2 * PAGE, NULL);
     EXPECT(write_from_device(row == 0 ? 1 : 2, moved) != CU_OK);
     expect_sim_fault("no access");
     if (row > 0) {
@@ -355,7 +340,7 @@ TEST(its_pages_carry_the_rdma_flag_unless_it_is_turned_off)
 
 TEST(it_settles_for_a_smaller_reservation)
 {
-    struct block pieces[PIECES];
+    struct block pieces[COMB_PIECES];
     tarn_resource *vmm;
 
     require_sim();
@@ -363,23 +348,23 @@ TEST(it_settles_for_a_smaller_reservation)
     expect_bad_spec("vmm", TARN_ERR_OUT_OF_MEMORY, "cannot reserve even");
     sim->limit_reservations(40 * MIB);
     vmm = resource_new(COMB_SPEC);
-    make_comb(vmm, pieces, NULL);
-    use(vmm, PIECES / 2 * PAGE, NULL);
+    make_comb(vmm, pieces, PAGE, NULL);
+    use(vmm, COMB_PIECES / 2 * PAGE, NULL);
     end_comb(vmm, pieces, NULL);
 }
 
 TEST(idle_pages_that_split_up_its_addresses_make_way)
 {
-    struct block pieces[PIECES];
+    struct block pieces[COMB_PIECES];
     tarn_resource *vmm;
 
     require_sim();
     sim->limit_reservations(20 * MIB);
     vmm = resource_new(COMB_SPEC);
-    make_comb(vmm, pieces, NULL);
+    make_comb(vmm, pieces, PAGE, NULL);
     EXPECT_OK(tarn_resource_trim(vmm, 0));
-    for (size_t i = 1; i < PIECES; i += 2)
+    for (size_t i = 1; i < COMB_PIECES; i += 2)
         give(vmm, pieces[i], NULL);
-    use(vmm, (PIECES - 1) * PAGE, NULL);
+    use(vmm, (COMB_PIECES - 1) * PAGE, NULL);
     tarn_resource_unref(vmm);
 }

@@ -4,25 +4,10 @@
 #include <sys/mman.h>
 
 #define PIECE (16 * MIB)
-#define PIECES 8
-
-/* Every other piece is free, so no two idle pages touch. */
-static void make_comb(tarn_resource *vmm, struct block *pieces, tarn_stream stream)
-{
-    for (size_t i = 0; i < PIECES; i++) {
-        pieces[i] = take(vmm, PIECE, stream);
-        fill(pieces[i], (unsigned char)(i + 1), stream);
-    }
-    for (size_t i = 0; i < PIECES; i += 2)
-        give(vmm, pieces[i], stream);
-}
 
 static void end_comb(tarn_resource *vmm, const struct block *pieces, tarn_stream stream)
 {
-    for (size_t i = 1; i < PIECES; i += 2) {
-        expect_filled(pieces[i], (unsigned char)(i + 1), stream);
-        give(vmm, pieces[i], stream);
-    }
+    free_comb(vmm, pieces, stream);
     EXPECT_OK(tarn_resource_trim(vmm, 0));
     EXPECT_SIZE(stats_of(vmm).reserved_bytes, ==, 0);
     tarn_resource_unref(vmm);
@@ -30,7 +15,7 @@ static void end_comb(tarn_resource *vmm, const struct block *pieces, tarn_stream
 
 TEST_EACH(a_busy_stream_moves_its_own_pages_with_no_wait, STREAM_KINDS, stream_kind_name)
 {
-    struct block pieces[PIECES];
+    struct block pieces[COMB_PIECES];
     struct any_stream stream;
     tarn_resource *vmm;
     struct block large;
@@ -40,10 +25,10 @@ TEST_EACH(a_busy_stream_moves_its_own_pages_with_no_wait, STREAM_KINDS, stream_k
     vmm = resource_new("vmm");
     stream = any_stream_open(row);
     gate = gate_close_strictly(stream.handle);
-    make_comb(vmm, pieces, stream.handle);
-    large = take(vmm, PIECES / 2 * PIECE, stream.handle);
+    make_comb(vmm, pieces, PIECE, stream.handle);
+    large = take(vmm, COMB_PIECES / 2 * PIECE, stream.handle);
     fill(large, 0x55, stream.handle);
-    EXPECT_SIZE(stats_of(vmm).peak_reserved_bytes, <=, PIECES * PIECE + 16 * MIB);
+    EXPECT_SIZE(stats_of(vmm).peak_reserved_bytes, <=, COMB_PIECES * PIECE + 16 * MIB);
     gate_open(gate);
     expect_filled(large, 0x55, stream.handle);
     give(vmm, large, stream.handle);
@@ -58,7 +43,7 @@ static const char *order_label(size_t row)
 
 TEST_EACH(another_stream_moves_busy_pages_only_if, 2, order_label)
 {
-    struct block pieces[PIECES];
+    struct block pieces[COMB_PIECES];
     struct any_stream streams[2];
     tarn_resource *vmm;
     struct block large;
@@ -69,14 +54,14 @@ TEST_EACH(another_stream_moves_busy_pages_only_if, 2, order_label)
     for (size_t i = 0; i < COUNT(streams); i++)
         streams[i] = any_stream_open(ON_CONTEXT);
     gate = gate_close_strictly(streams[0].handle);
-    make_comb(vmm, pieces, streams[0].handle);
+    make_comb(vmm, pieces, PIECE, streams[0].handle);
     if (row)
         EXPECT_OK(tarn_context_wait_for(streams[1].context, streams[0].context));
-    large = take(vmm, PIECES / 2 * PIECE, streams[1].handle);
+    large = take(vmm, COMB_PIECES / 2 * PIECE, streams[1].handle);
     fill(large, 0x55, streams[1].handle);
     if (!row)
         stream_finish(streams[1].handle);
-    EXPECT((stats_of(vmm).reserved_bytes <= PIECES * PIECE + 16 * MIB) == row);
+    EXPECT((stats_of(vmm).reserved_bytes <= COMB_PIECES * PIECE + 16 * MIB) == row);
     gate_open(gate);
     expect_filled(large, 0x55, streams[1].handle);
     give(vmm, large, streams[1].handle);
@@ -87,7 +72,7 @@ TEST_EACH(another_stream_moves_busy_pages_only_if, 2, order_label)
 
 TEST(a_page_that_has_moved_goes_to_a_third_stream_only_after_its_first_work)
 {
-    struct block pieces[PIECES];
+    struct block pieces[COMB_PIECES];
     tarn_stream streams[2];
     tarn_resource *vmm;
     struct block other;
@@ -98,8 +83,8 @@ TEST(a_page_that_has_moved_goes_to_a_third_stream_only_after_its_first_work)
     for (size_t i = 0; i < COUNT(streams); i++)
         streams[i] = stream_new();
     gate = gate_close_strictly(streams[0]);
-    make_comb(vmm, pieces, streams[0]);
-    give(vmm, take(vmm, PIECES / 2 * PIECE - MIB, streams[0]), streams[0]);
+    make_comb(vmm, pieces, PIECE, streams[0]);
+    give(vmm, take(vmm, COMB_PIECES / 2 * PIECE - MIB, streams[0]), streams[0]);
     other = take(vmm, MIB + 1, streams[1]);
     fill(other, 0x66, streams[1]);
     stream_finish(streams[1]);
@@ -279,15 +264,15 @@ static bool is_resident(void *page)
 
 TEST(on_the_host_a_page_that_moves_keeps_no_memory_at_its_old_address)
 {
-    struct block pieces[PIECES];
+    struct block pieces[COMB_PIECES];
     tarn_resource *vmm;
     struct block large;
 
     require_host();
     vmm = resource_new("vmm:max=128M");
-    make_comb(vmm, pieces, NULL);
-    large = take(vmm, PIECES / 2 * PIECE, NULL);
-    for (size_t i = 0; i < PIECES; i += 2)
+    make_comb(vmm, pieces, PIECE, NULL);
+    large = take(vmm, COMB_PIECES / 2 * PIECE, NULL);
+    for (size_t i = 0; i < COMB_PIECES; i += 2)
         EXPECT(overlap(pieces[i], large) || !is_resident(pieces[i].ptr));
     give(vmm, large, NULL);
     end_comb(vmm, pieces, NULL);
@@ -331,7 +316,7 @@ TEST(a_limit_on_reservations_refuses_no_block_that_is_within_it)
 
 TEST(pages_that_have_two_addresses_at_a_reset_all_come_back)
 {
-    struct block pieces[PIECES];
+    struct block pieces[COMB_PIECES];
     tarn_resource *vmm;
     struct block large;
 
@@ -340,13 +325,13 @@ TEST(pages_that_have_two_addresses_at_a_reset_all_come_back)
         return;
     vmm = resource_new("vmm");
     sim->slow_down(100);
-    make_comb(vmm, pieces, NULL);
-    large = take(vmm, PIECES / 2 * PIECE, NULL);
+    make_comb(vmm, pieces, PIECE, NULL);
+    large = take(vmm, COMB_PIECES / 2 * PIECE, NULL);
     CU(DevicePrimaryCtxReset, 0);
     give(vmm, large, NULL);
-    for (size_t i = 1; i < PIECES; i += 2)
+    for (size_t i = 1; i < COMB_PIECES; i += 2)
         give(vmm, pieces[i], NULL);
-    give(vmm, take(vmm, PIECES * PIECE, NULL), NULL);
+    give(vmm, take(vmm, COMB_PIECES * PIECE, NULL), NULL);
     EXPECT_OK(tarn_resource_trim(vmm, 0));
     EXPECT_SIZE(sim->alive(SIM_PAGE_HANDLE), ==, 0);
     tarn_resource_unref(vmm);

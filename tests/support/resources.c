@@ -80,3 +80,21 @@ bool overlap(struct block a, struct block b)
     return (uintptr_t)a.ptr < (uintptr_t)b.ptr + b.bytes &&
            (uintptr_t)b.ptr < (uintptr_t)a.ptr + a.bytes;
 }
+
+void make_comb(tarn_resource *resource, struct block *pieces, size_t bytes, tarn_stream stream)
+{
+    for (size_t i = 0; i < COMB_PIECES; i++) {
+        pieces[i] = take(resource, bytes, stream);
+        fill(pieces[i], (unsigned char)(i + 1), stream);
+    }
+    for (size_t i = 0; i < COMB_PIECES; i += 2)
+        give(resource, pieces[i], stream);
+}
+
+void free_comb(tarn_resource *resource, const struct block *pieces, tarn_stream stream)
+{
+    for (size_t i = 1; i < COMB_PIECES; i += 2) {
+        expect_filled(pieces[i], (unsigned char)(i + 1), stream);
+        give(resource, pieces[i], stream);
+    }
+}

@@ -20,6 +20,12 @@ struct block take(tarn_resource *resource, size_t bytes, tarn_stream stream);
 void give(tarn_resource *resource, struct block block, tarn_stream stream);
 bool overlap(struct block a, struct block b);
 
+#define COMB_PIECES 8
+/* Takes COMB_PIECES blocks, writes them, and frees every other one: no two idle ones touch. */
+void make_comb(tarn_resource *resource, struct block *pieces, size_t bytes, tarn_stream stream);
+/* Checks what was written to the rest, and frees them. */
+void free_comb(tarn_resource *resource, const struct block *pieces, tarn_stream stream);
+
 /*
  * A custom base resource that packs its blocks side by side into one buffer, lowest address first.
  * So its blocks are neighbours, and an address that is freed is the next to be used.
