@@ -15,7 +15,7 @@ typedef struct tarn_vmm_options {
     size_t max_bytes;     /* the most it reserves, in whole pages; 0: the whole device */
     /*
      * A power of two from 2 MiB to 1 GiB. Small pages fit tightly, and large ones grow faster.
-     * 0: about a thousandth of the maximum, from 2 to 16 MiB.
+     * 0: mixed sizes from 2 to 64 MiB, chosen as it grows.
      */
     size_t page_bytes;
     /* Bit n lets GPU n read and write the memory. TARN_ALL_PEERS: every GPU that is able to.
@@ -35,11 +35,11 @@ typedef struct tarn_vmm_options {
 #define TARN_VMM_OPTIONS_INIT TARN_SIZED_INIT(tarn_vmm_options)
 
 /*
- * A base resource with the speed and the stream ordering of `pool`, over one range of addresses
- * into which it maps memory as it grows. At its maximum, or when the device is full, it maps idle
- * pages where they are needed: finished ones if there are enough, else after waiting for their last
- * work. Live blocks never move. Trim returns every page that no live block touches. `options` may
- * be NULL.
+ * A base resource with the stream ordering of `pool`, which maps memory into its own addresses as
+ * it grows. Rather than reserve much more than was ever live at once, it maps idle pages where they
+ * are needed, with no wait. Only at its maximum, or when the device is full, may it wait for their
+ * last work. Live blocks never move. Trim returns every page that no live block touches. `options`
+ * may be NULL.
  */
 TARN_API tarn_status tarn_vmm_resource_create(int device, const tarn_vmm_options *options,
                                               tarn_resource **out);
