@@ -36,7 +36,7 @@ TARN_API tarn_status tarn_copy_async(int device, void *to, const void *from, siz
  * the work that is queued on that stream by then:
  *  - if the stream is a context's, or is attached at the free, the freeing stream waits for it;
  *  - otherwise it may be gone. `pool` and `vmm` then keep the block until the stream is next seen,
- *    and nothing waits. Other stacks wait on the host, for the stream's whole device.
+ *    and nothing waits. Other stacks, and all on HIP, wait on the host for the stream's device.
  * If the stream is being captured, the free takes effect when that graph is destroyed.
  */
 TARN_API tarn_status tarn_stream_use_block(int device, tarn_stream stream, const void *ptr);
@@ -45,8 +45,8 @@ TARN_API tarn_status tarn_context_use_block(tarn_context *context, const void *p
 /*
  * The same for every stream of the device, destroyed ones too: for a caller who cannot name them.
  * `pool` and `vmm` keep the freed block until tarn next waits for the whole device: at a trim, when
- * they cannot grow, and in a free once 64 such blocks or 256 MiB have gathered. Other stacks wait
- * in each free. These waits leave graph captures valid.
+ * they cannot grow, and in a free once 64 such blocks or 256 MiB have gathered. Other stacks, and
+ * all on HIP, wait in each free. These waits leave graph captures valid.
  */
 TARN_API tarn_status tarn_device_use_block(int device, const void *ptr);
 

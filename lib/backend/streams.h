@@ -20,7 +20,7 @@ TN_HOT bool tn_stream_is_legacy(tarn_stream stream)
 /* From `capture_of`: a capture that has been invalidated, and will yield no graph. */
 #define TN_CAPTURE_DOOMED UINT64_MAX
 
-typedef void *tn_event; /* the vendor's own */
+typedef void *tn_event; /* the backend's own */
 
 /* How far a stream had come in a capture. Starts as zeros; the owner frees `nodes`. */
 struct capture_position {
@@ -58,7 +58,7 @@ struct backend_streams {
     tarn_status (*create_with_priority)(struct device *, int priority, tarn_stream *out);
     /* It does not wait for the stream's work. Where that means keeping it, `trim` tries again. */
     void (*destroy)(struct device *, tarn_stream);
-    void (*trim)(void); /* or NULL */
+    void (*trim)(struct device *); /* or NULL */
     tarn_status (*query)(struct device *, tarn_stream, bool *idle);
     tarn_status (*synchronize)(struct device *, tarn_stream);
     tarn_status (*wait)(struct device *, tarn_stream, tn_event);
@@ -74,6 +74,8 @@ struct backend_streams {
     tarn_status (*watch_graph)(struct device *, tarn_stream, void (*gone)(void *), void *data);
     /* Waits for all the device's work, that of destroyed streams too. See cuda/drain.c. */
     tarn_status (*drain)(struct device *);
+    /* Of a stream that another thread is destroying, it waits only for the recorded events. */
+    bool drain_misses_dying_streams;
 
     tarn_status (*event_create)(struct device *, tn_event *out);
     void (*event_destroy)(struct device *, tn_event);

@@ -146,6 +146,6 @@ tarn_status tarn_device_trim(int device)
     }
     tn_lanes_trim(found);
     if (found->backend->streams && found->backend->streams->trim)
-        found->backend->streams->trim();
+        found->backend->streams->trim(found);
     return TARN_OK;
 }

@@ -26,6 +26,11 @@ static struct graph *graph_of(const struct capture *capture)
     return (struct graph *)capture->node.key;
 }
 
+const struct graph *tn_arena_graph(const struct arena *arena)
+{
+    return arena->capture ? graph_of(arena->capture) : NULL;
+}
+
 /* With every arena of the graph dissolved, so that no block goes back to one of them. */
 static void pass_on(struct pool *pool, struct arena *sealed)
 {

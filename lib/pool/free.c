@@ -56,9 +56,11 @@ static tarn_status free_behind(struct freeing *freeing, struct arena *arena, uin
 }
 
 /* Called and left with the mutex. The stream is looked at, and gets its marker, without it. */
-static tarn_status free_in_order(struct freeing *freeing, tarn_stream stream)
+static tarn_status free_in_order(struct freeing *freeing, const struct arena *owner,
+                                 tarn_stream stream)
 {
     struct pool *pool = freeing->pool;
+    const struct graph *born_in = tn_arena_graph(owner);
     struct place place;
     struct arena *arena;
     uint64_t stamp = 0;
@@ -68,6 +70,8 @@ static tarn_status free_in_order(struct freeing *freeing, tarn_stream stream)
     status = tn_place_open(pool, stream, &place);
     if (status == TARN_OK && !place.graph)
         status = tn_lane_stamp(place.lane, &stamp);
+    else if (status == TARN_OK && place.graph != born_in) /* for the work before the capture */
+        status = tn_lane_secure(place.lane, tn_lane_tick(place.lane));
     pthread_mutex_lock(&pool->mutex);
     if (status == TARN_OK)
         status = tn_pool_enter(pool, &place, &arena);
@@ -124,7 +128,7 @@ tarn_status tn_pool_free_slowly(struct pool *pool, void *ptr, tarn_stream stream
     if (!pool->resource.device->backend->streams)
         status = free_behind(&freeing, NULL, 0);
     else
-        status = owner ? free_in_order(&freeing, stream) : TN_NOT_HELD;
+        status = owner ? free_in_order(&freeing, owner, stream) : TN_NOT_HELD;
     if (status == TARN_ERR_OUT_OF_MEMORY)
         status = free_after_waiting(&freeing, stream);
     held_reference = status == TARN_OK && pool->counts_blocks;

@@ -392,6 +392,8 @@ void tn_pool_close_delays(struct pool *pool);
 /* capture.c */
 
 tarn_status tn_pool_enter_sealed(struct pool *pool, const struct place *place, struct arena **out);
+/* NULL unless it is sealed. */
+const struct graph *tn_arena_graph(const struct arena *arena);
 void tn_pool_leave_sealed(struct pool *pool, struct arena *arena);
 /* Adds exactly the request's size to its sealed heap. May let go. */
 tarn_status tn_pool_fill_sealed(const struct request *request);

@@ -339,6 +339,13 @@ static tarn_status order_after(struct reading use, struct lane *own, tarn_stream
     return status == TARN_ERR_OUT_OF_MEMORY ? TARN_ERR_UNSUPPORTED : status;
 }
 
+static tarn_status secure(const struct reading *uses, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        TN_TRY(tn_lane_secure(uses[i].lane, uses[i].stamp));
+    return TARN_OK;
+}
+
 /* The uses that the stream cannot be made to wait for come first afterwards, and are counted. */
 static tarn_status order_after_all(const struct declared *declared, tarn_stream stream,
                                    size_t *pending)
@@ -364,7 +371,7 @@ static tarn_status order_after_all(const struct declared *declared, tarn_stream 
     }
     if (own)
         tn_lane_close(own);
-    return status;
+    return status == TARN_OK ? secure(declared->uses, *pending) : status;
 }
 
 /* The free takes effect when the last graph has gone, after the work that each stream has now. */
@@ -379,7 +386,7 @@ static tarn_status leave_to_graphs(struct declared *declared, tarn_stream stream
         (void)tn_lane_cover_own(lane);
     if (lane)
         tn_lane_close(lane);
-    return status;
+    return status == TARN_OK ? secure(declared->uses, declared->use_count) : status;
 }
 
 /* Takes the block out of the tree, before its address can be anyone else's. */

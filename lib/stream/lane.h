@@ -214,6 +214,13 @@ static inline bool tn_lane_is_alive(const struct lane *lane)
     return tn_lane_pass(lane) <= TN_LANE_ALIVE;
 }
 
+/* For a GPU's lane: whether a later drain may miss the work that no marker covers. */
+static inline bool tn_lane_may_escape_drain(const struct lane *lane)
+{
+    return tn_lane_home(lane)->backend->streams->drain_misses_dying_streams &&
+           !tn_lane_is_alive(lane);
+}
+
 /*
  * Whether a freed block may always be reused before a marker covers it. A raw stream's death
  * strands what has none. The legacy stream orders all blocking streams only where something is
@@ -408,6 +415,8 @@ tarn_status tn_lane_order(struct lane *leader, uint64_t stamp, struct lane *foll
 tarn_status tn_lane_wait(struct lane *lane, uint64_t stamp);
 /* Whether no marker covers `stamp`, and the stream may be dead or captured. */
 bool tn_lane_is_stranded(struct lane *lane, uint64_t stamp);
+/* For a free that leaves a stamp stranded: drains the device now, if a later drain would not do. */
+tarn_status tn_lane_secure(struct lane *lane, uint64_t stamp);
 
 /* follow.c: with no lock held */
 

@@ -215,7 +215,8 @@ tarn_status tn_lanes_take_event(struct device *device, tn_event *out)
 
 static void count_mark(struct lane *lane)
 {
-    if (++lane->marks % MARKS_TO_BATCH != 0 || lane->may_batch || tn_lane_reuses_unmarked(lane))
+    if (++lane->marks % MARKS_TO_BATCH != 0 || lane->may_batch || tn_lane_reuses_unmarked(lane) ||
+        tn_lane_may_escape_drain(lane))
         return;
     lane->may_batch = tn_stream_is_legacy(lane->stream) ||
                       atomic_fetch_add(&batching_streams, 1) < MOST_BATCHING_STREAMS;
@@ -424,6 +425,13 @@ static bool can_only_drain(const struct lane *lane, tarn_status cause)
 bool tn_lane_is_stranded(struct lane *lane, uint64_t stamp)
 {
     return tn_lane_pass(lane) != TN_LANE_PROMISED && !is_covered(lane, stamp);
+}
+
+tarn_status tn_lane_secure(struct lane *lane, uint64_t stamp)
+{
+    return tn_lane_may_escape_drain(lane) && !is_covered(lane, stamp)
+               ? tn_device_drain(tn_lane_home(lane))
+               : TARN_OK;
 }
 
 tarn_status tn_lane_wait(struct lane *lane, uint64_t stamp)

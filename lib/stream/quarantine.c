@@ -60,7 +60,7 @@ static tarn_status stamp(struct device *device, tarn_stream stream, bool capture
     if (captured) {
         TN_TRY(tn_lane_open_captured(device, stream, &deferred->lane));
         deferred->stamp = tn_lane_tick(deferred->lane);
-        return TARN_OK;
+        return tn_lane_secure(deferred->lane, deferred->stamp);
     }
     TN_TRY(tn_lane_open(device, stream, &deferred->lane));
     return tn_lane_stamp(deferred->lane, &deferred->stamp);

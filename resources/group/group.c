@@ -138,8 +138,10 @@ static tarn_status group_free(void *state, tarn_upstream *upstream, const tarn_b
     (void)upstream;
     TN_TRY(locate(group, stream, &at));
     status = at.capture == 0 ? tn_lane_stamp(at.lane, &stamp) : TARN_OK;
-    if (at.capture != 0 && at.capture != record->born_in)
+    if (at.capture != 0 && at.capture != record->born_in) {
         stamp = tn_lane_tick(at.lane);
+        status = tn_lane_secure(at.lane, stamp);
+    }
     pthread_mutex_lock(&group->mutex);
     if (status == TARN_OK)
         status = tn_group_give(group, record, &at, stamp);

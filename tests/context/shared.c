@@ -180,6 +180,8 @@ TEST_EACH(a_pool_keeps_a_block_from_reuse_until_a_stream_that_is_gone_has_finish
     struct block next;
 
     require_gpu();
+    if (kind == ON_RAW || kind == ON_PER_THREAD)
+        require_stranded_frees();
     resource = tarn_resource_ref(install(pools[row / STREAM_KINDS]));
     declare_and_go(&race, kind);
     EXPECT_OK(tarn_context_free(race.owner, race.ptr));
@@ -339,8 +341,8 @@ TEST(a_failed_free_keeps_the_declaration)
     ptr = alloc_on(owner, BYTES);
     EXPECT_OK(tarn_context_use_block(user, ptr));
     gate = hold_back(user);
-    sim->fail_call("cuStreamWaitEvent", 1, 1, CU_UNKNOWN);
-    EXPECT_STATUS(tarn_context_free(owner, ptr), TARN_ERR_DRIVER, "StreamWaitEvent failed");
+    sim->fail_call(WAIT_CALL, 1, 1, CU_UNKNOWN);
+    EXPECT_STATUS(tarn_context_free(owner, ptr), TARN_ERR_DRIVER, "StreamWait");
     EXPECT_OK(tarn_context_free(owner, ptr));
     EXPECT(!is_idle(owner));
     let_run(gate);

@@ -10,6 +10,7 @@
 #define COUNT(array) (sizeof(array) / sizeof(array)[0])
 
 static __typeof__(cuGetProcAddress_v2) *get_address;
+static const struct sim_controls *controls;
 static CUresult start_result = CUDA_ERROR_NO_DEVICE;
 static _Atomic(CUcontext) contexts[MOST_DEVICES];
 
@@ -40,6 +41,7 @@ static void start_driver(void)
     void *driver = dlopen("libcuda.so.1", RTLD_NOW);
 
     *(void **)&get_address = driver ? dlsym(driver, "cuGetProcAddress_v2") : NULL;
+    controls = driver ? dlsym(driver, SIM_CONTROLS) : NULL;
     if (get_address)
         start_result = UNBOUND(Init, 0);
 }
@@ -50,6 +52,12 @@ static CUresult start(void)
 
     pthread_once(&once, start_driver);
     return start_result;
+}
+
+const struct sim_controls *simulator(void)
+{
+    (void)start();
+    return controls;
 }
 
 static CUresult retain(int ordinal)

@@ -65,6 +65,8 @@ hipError_t hipPointerGetAttributes(hipPointerAttribute_t *attributes, const void
     void *values[] = {&type, &attributes->isManaged, &attributes->device};
 
     memset(attributes, 0, sizeof *attributes);
+    if (simulator())
+        TRY(noted((CUresult)simulator()->ask_value(ptr)));
     TRY(FORWARD(PointerGetAttributes, 3, asked, values, address(ptr)));
 #if IS_AT_LEAST(6, 0)
     attributes->type = type == 0                    ? hipMemoryTypeUnregistered

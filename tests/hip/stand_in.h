@@ -5,6 +5,8 @@
 #ifndef HIP_STAND_IN_H
 #define HIP_STAND_IN_H
 
+#include "tests/sim/controls.h"
+
 #include <cuda.h>
 #include <hip/hip_runtime_api.h>
 #include <hip/hip_version.h>
@@ -41,9 +43,14 @@ HIDDEN hipError_t noted(CUresult result);
             return failure;                                                                        \
     } while (0)
 
+/* NULL over a real driver. */
+HIDDEN const struct sim_controls *simulator(void);
 HIDDEN int current_device(void);
 HIDDEN CUcontext context_of(int ordinal);
 HIDDEN CUstream stream_of(hipStream_t stream);
+/* No two streams have the same one, but for the default ones. 0 once it is being destroyed. */
+HIDDEN uint64_t serial_of(hipStream_t stream);
+HIDDEN bool is_capturing(hipStream_t stream);
 /* Waits for the stream, whatever is being captured elsewhere. */
 HIDDEN hipError_t await(CUstream stream);
 HIDDEN bool is_any_capturing(void);

@@ -1,4 +1,4 @@
-/* Streams, events and kernels. */
+/* Streams and kernels. */
 #include "tests/hip/stand_in.h"
 
 #include <pthread.h>
@@ -8,10 +8,12 @@
 struct stream {
     hipStream_t handle;
     int ordinal;
+    uint64_t serial;
 };
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static void *streams;
+static _Atomic uint64_t last_serial;
 
 static int compare(const void *one, const void *other)
 {
@@ -28,18 +30,29 @@ CUstream stream_of(hipStream_t stream)
     return (CUstream)stream;
 }
 
-int hipGetStreamDeviceId(hipStream_t stream)
+static struct stream look_up(hipStream_t handle)
 {
     struct stream **found;
-    int ordinal;
+    struct stream stream = {.ordinal = -1};
 
-    if ((uintptr_t)stream_of(stream) <= (uintptr_t)CU_STREAM_PER_THREAD)
-        return current_device();
+    if ((uintptr_t)stream_of(handle) <= (uintptr_t)CU_STREAM_PER_THREAD)
+        return (struct stream){handle, current_device(), UINT64_MAX};
     pthread_mutex_lock(&mutex);
-    found = tfind(&(struct stream){.handle = stream}, &streams, compare);
-    ordinal = found ? (*found)->ordinal : -1;
+    found = tfind(&(struct stream){.handle = handle}, &streams, compare);
+    if (found)
+        stream = **found;
     pthread_mutex_unlock(&mutex);
-    return ordinal;
+    return stream;
+}
+
+uint64_t serial_of(hipStream_t stream)
+{
+    return look_up(stream).serial;
+}
+
+int hipGetStreamDeviceId(hipStream_t stream)
+{
+    return look_up(stream).ordinal;
 }
 
 static hipError_t remember(hipStream_t handle)
@@ -48,7 +61,7 @@ static hipError_t remember(hipStream_t handle)
 
     if (!stream)
         misuse("the host is out of memory");
-    *stream = (struct stream){handle, current_device()};
+    *stream = (struct stream){handle, current_device(), ++last_serial};
     pthread_mutex_lock(&mutex);
     if (!tsearch(stream, &streams, compare))
         misuse("the host is out of memory");
@@ -99,14 +112,24 @@ hipError_t await(CUstream stream)
     return error;
 }
 
-hipError_t hipStreamDestroy(hipStream_t stream)
+bool is_capturing(hipStream_t stream)
 {
     CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
-    hipError_t error = FORWARD(StreamIsCapturing, stream_of(stream), &capture);
 
-    if (capture == CU_STREAM_CAPTURE_STATUS_NONE)
-        error = await(stream_of(stream));
+    (void)CU(StreamIsCapturing, stream_of(stream), &capture);
+    return capture != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+/* The stream is gone for everybody else before its work has finished. */
+hipError_t hipStreamDestroy(hipStream_t stream)
+{
+    hipError_t error = hipSuccess;
+
     forget(stream);
+    if (simulator())
+        simulator()->hide(stream);
+    if (!is_capturing(stream))
+        error = await(stream_of(stream));
     TRY(FORWARD(StreamDestroy, stream_of(stream)));
     return error;
 }
@@ -119,41 +142,6 @@ hipError_t hipStreamQuery(hipStream_t stream)
 hipError_t hipStreamSynchronize(hipStream_t stream)
 {
     return FORWARD(StreamSynchronize, stream_of(stream));
-}
-
-hipError_t hipStreamWaitEvent(hipStream_t stream, hipEvent_t event, unsigned int flags)
-{
-    return FORWARD(StreamWaitEvent, stream_of(stream), (CUevent)event, flags);
-}
-
-hipError_t hipEventCreateWithFlags(hipEvent_t *event, unsigned flags)
-{
-    return FORWARD(EventCreate, (CUevent *)event, flags);
-}
-
-hipError_t hipEventDestroy(hipEvent_t event)
-{
-    return FORWARD(EventDestroy, (CUevent)event);
-}
-
-hipError_t hipEventRecord(hipEvent_t event, hipStream_t stream)
-{
-    return FORWARD(EventRecord, (CUevent)event, stream_of(stream));
-}
-
-hipError_t hipEventQuery(hipEvent_t event)
-{
-    return FORWARD(EventQuery, (CUevent)event);
-}
-
-hipError_t hipEventSynchronize(hipEvent_t event)
-{
-    return FORWARD(EventSynchronize, (CUevent)event);
-}
-
-hipError_t hipEventElapsedTime(float *ms, hipEvent_t start, hipEvent_t stop)
-{
-    return FORWARD(EventElapsedTime, ms, (CUevent)start, (CUevent)stop);
 }
 
 hipError_t hipLaunchHostFunc(hipStream_t stream, hipHostFn_t fn, void *userData)

@@ -48,8 +48,10 @@ bool use_gated_stream(struct player *player, struct slot *slot, size_t stream)
     }
     stream_follow(player->gated.handle, handle(player, slot->stream));
     read_late(player, slot->block);
-    /* Declaring it on an attached stream would order the freeing one after the gate. */
-    if (player->gated.kind == ON_RAW && slot->stack->room == SIZE_MAX && pick(player, 2)) {
+    /* Declaring it on an attached stream would order the freeing one after the gate. On HIP the
+     * host would wait. */
+    if (player->gated.kind == ON_RAW && !on_hip() && slot->stack->room == SIZE_MAX &&
+        pick(player, 2)) {
         EXPECT_OK(tarn_stream_use_block(test_device, player->gated.handle, slot->block.ptr));
         let_go(player, slot);
     } else {

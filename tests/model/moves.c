@@ -39,7 +39,8 @@ static bool burst(struct player *player, struct slot *slot, size_t stream)
 /* The stream reads the block, and it is left to tarn to order the free after that. */
 static bool declare(struct player *player, struct slot *slot, size_t stream)
 {
-    if (!slot->block.ptr)
+    /* On HIP its free may wait for the device. */
+    if (!slot->block.ptr || (on_hip() && player->table->has_gates))
         return false;
     stream_follow(handle(player, stream), handle(player, slot->stream));
     EXPECT_OK(tarn_stream_use_block(test_device, handle(player, stream), slot->block.ptr));

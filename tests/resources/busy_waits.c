@@ -69,6 +69,7 @@ SCENE(a_capture_does_not_wait_for_a_busy_stream, BUSY_POOLS, 0)
 {
     tarn_stream captured = scene->others[0].handle;
     struct gate *gate = gate_close_strictly(scene->busy.handle);
+    bool frees_older = !on_hip() || scene->others[0].kind != ON_RAW; /* HIP would wait */
     struct graph graph;
 
     for (size_t i = 0; i < COUNT(sizes); i++)
@@ -80,8 +81,11 @@ SCENE(a_capture_does_not_wait_for_a_busy_stream, BUSY_POOLS, 0)
         capture_begin(captured, CU_CAPTURE_THREAD_LOCAL);
         for (size_t i = 0; i < COUNT(sizes); i++)
             give(scene->pool, take(scene->pool, sizes[i], captured), captured);
-        give(scene->pool, older, captured);
+        if (frees_older)
+            give(scene->pool, older, captured);
         graph = capture_end_uninstantiated();
+        if (!frees_older)
+            give(scene->pool, older, scene->others[1].handle);
         graph_delete(graph);
     }
     gate_open(gate);
@@ -91,10 +95,14 @@ SCENE(a_capture_does_not_wait_for_a_busy_stream, BUSY_POOLS, 0)
 SCENE(a_block_that_a_raw_stream_uses_is_freed_with_no_wait, BUSY_POOLS, 0)
 {
     tarn_stream owner = scene->others[0].handle;
-    tarn_stream user = stream_new();
-    struct block block = scene_take(scene, sizes[1], owner);
-    struct gate *gate = gate_close_strictly(scene->busy.handle);
+    tarn_stream user;
+    struct block block;
+    struct gate *gate;
 
+    require_stranded_frees();
+    user = stream_new();
+    block = scene_take(scene, sizes[1], owner);
+    gate = gate_close_strictly(scene->busy.handle);
     EXPECT_OK(tarn_stream_use_block(test_device, user, block.ptr));
     give(scene->pool, block, owner);
     expect_idle_stream_finishes(scene, owner);

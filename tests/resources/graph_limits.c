@@ -123,8 +123,9 @@ static void capture_through_a_failure(tarn_resource *resource, tarn_stream strea
 TEST_EACH(a_driver_call_that_fails_in_a_capture_loses_nothing, COUNT(stacks), label)
 {
     static const char *const calls[] = {
-        "cuStreamGetCaptureInfo", "cuUserObjectCreate", "cuStreamGetCtx",      "cuStreamCreate",
-        "cuEventCreate",          "cuEventRecord",      "cuStreamSynchronize", "cuEventSynchronize",
+        "cuStreamGetCaptureInfo", "cuUserObjectCreate", "cuStreamGetCtx",
+        "cuStreamCreate",         "cuEventCreate",      "cuEventRecord",
+        "cuStreamSynchronize",    "cuEventSynchronize", "cuStreamWriteValue64",
     };
 
     require_sim();

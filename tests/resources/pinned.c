@@ -139,13 +139,15 @@ TEST_EACH(small_blocks_share_their_events_and_their_memory, STREAM_KINDS, stream
     size_t records;
 
     require_sim();
+    if (row == ON_RAW || row == ON_PER_THREAD)
+        require_stranded_frees();
     pool = resource_new("pool,pinned");
     stream = any_stream_open(row);
     warm_up(pool, stream.handle);
-    records = sim->calls("cuEventRecord");
+    records = sim->calls(RECORD_CALL);
     for (int i = 0; i < 4; i++)
         warm_up(pool, stream.handle);
-    EXPECT_SIZE(sim->calls("cuEventRecord") - records, <, 6000 / 16);
+    EXPECT_SIZE(sim->calls(RECORD_CALL) - records, <, 6000 / 16);
     EXPECT_SIZE(stats_of(pool).reserved_bytes, <=, 4 * MIB);
     any_stream_close(stream);
     tarn_resource_unref(pool);

@@ -38,12 +38,12 @@ static size_t expect_few_events(tarn_resource *pool, struct any_stream stream, s
 
     for (int i = 0; i < 500; i++) /* until the pool expects no other stream */
         churn(pool, stream);
-    records = sim->calls("cuEventRecord");
+    records = sim->calls(RECORD_CALL);
     others = calls_but_questions();
     calls = sim->calls(NULL);
     for (int i = 0; i < 200; i++) /* 4,000 calls of tarn's, or 6,000 */
         churn(pool, stream);
-    EXPECT_SIZE(sim->calls("cuEventRecord") - records, <=, most);
+    EXPECT_SIZE(sim->calls(RECORD_CALL) - records, <=, most);
     EXPECT_SIZE(calls_but_questions() - others, <=, 3 * most);
     return sim->calls(NULL) - calls;
 }
@@ -61,7 +61,8 @@ TEST_EACH(a_warm_pool_records_few_events_and_asks_nothing_of_an_attached_stream,
     stream = any_stream_open(row);
     EXPECT_OK(tarn_set_current_resource(pool, NULL));
     /* On the legacy stream each reuse of the large block needs a barrier. */
-    expect_few_events(pool, stream, row == ON_LEGACY ? 1000 : 20);
+    if (row <= ON_ATTACHED || row == ON_LEGACY || !on_hip()) /* where a raw one has no batches */
+        expect_few_events(pool, stream, row == ON_LEGACY ? 1000 : 20);
     if (row != ON_PER_THREAD) {
         EXPECT_OK(tarn_stream_attach(test_device, stream.handle));
         EXPECT_SIZE(expect_few_events(pool, stream, 20), <, 60);
@@ -109,6 +110,7 @@ TEST_EACH(the_last_pool_leaves_no_event_behind, STREAM_KINDS, stream_kind_name)
     tarn_resource *pool;
 
     require_sim();
+    require_cuda("events that are the driver's");
     if (!in_fresh_process(NULL))
         return;
     stream = any_stream_open(row);

@@ -107,11 +107,11 @@ TEST_EACH(threads_on_a_busy_legacy_stream_share_one_copy_in_its_order, COUNT(sta
 
 static void free_the_others_blocks(struct scene *scene, size_t step)
 {
-    size_t records = sim->calls("cuEventRecord");
+    size_t records = sim->calls(RECORD_CALL);
 
     for (size_t i = 0; i < COUNT(scene->blocks); i++)
         give(scene->pool, scene->blocks[i], NULL);
-    EXPECT_SIZE(sim->calls("cuEventRecord") - records, <=, COUNT(scene->blocks) / 4);
+    EXPECT_SIZE(sim->calls(RECORD_CALL) - records, <=, COUNT(scene->blocks) / 4);
     churn(scene->pool, 600); /* which earns batches */
     for (size_t i = 0; i < COUNT(scene->blocks) && step + 1 < STEPS; i++)
         scene->blocks[i] = take(scene->pool, KIB, NULL);
@@ -133,9 +133,9 @@ static void count_barriers(struct scene *scene, size_t step)
     if (step == 4)
         EXPECT_OK(tarn_stream_detach(test_device, NULL));
     churn(scene->pool, 2000);
-    records = sim->calls("cuEventRecord");
+    records = sim->calls(RECORD_CALL);
     churn(scene->pool, 1000);
-    records = sim->calls("cuEventRecord") - records;
+    records = sim->calls(RECORD_CALL) - records;
     EXPECT(step / 2 == 1 ? records < 5 : records >= 30);
 }
 

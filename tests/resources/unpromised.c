@@ -72,6 +72,8 @@ TEST(a_capture_that_begins_while_another_thread_marks_the_stream_stays_valid)
     bool was_interrupted = true;
 
     require_sim();
+    if (on_hip())
+        allow_leaks(); /* of the pinned memory that the graph may write to */
     pool = resource_new("pool");
     user = any_stream_open(ON_CONTEXT);
     owner = stream_new();
@@ -221,13 +223,13 @@ TEST(a_run_of_large_frees_on_the_legacy_stream_shares_one_barrier)
     pool = resource_new("pool");
     become_sole(pool, NULL);
     for (int round = 0; round < 110; round++) {
-        records = round == 10 ? sim->calls("cuEventRecord") : records;
+        records = round == 10 ? sim->calls(RECORD_CALL) : records;
         for (size_t i = 0; i < COUNT(blocks); i++)
             blocks[i] = take(pool, 2 * MIB, NULL);
         for (size_t i = 0; i < COUNT(blocks); i++)
             give(pool, blocks[i], NULL);
     }
-    EXPECT_SIZE(sim->calls("cuEventRecord") - records, <=, 110);
+    EXPECT_SIZE(sim->calls(RECORD_CALL) - records, <=, 110);
     tarn_resource_unref(pool);
 }
 

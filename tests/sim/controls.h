@@ -49,6 +49,11 @@ struct sim_controls {
      */
     void (*block_in_launch)(void *stream, void (*function)(void *), void *data);
 
+    /* Two for the stand-in for HIP. No wait for a whole device covers a hidden stream. */
+    void (*hide)(void *stream);
+    /* Asks about the write that a stream owes the word, if any, as a query does about an event. */
+    int (*ask_value)(const void *word);
+
     /* The last call that `fail_call` failed, without its "cu". */
     const char *(*failed_call)(void);
 

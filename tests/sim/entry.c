@@ -122,8 +122,16 @@ static bool has(unsigned needs, enum sim_needs need)
     return (needs & need) == need;
 }
 
+static _Thread_local size_t calls_of_thread;
+
+size_t sim_calls_of_thread(void)
+{
+    return calls_of_thread;
+}
+
 CUresult sim_enter(struct sim_tally *tally, unsigned needs)
 {
+    calls_of_thread++;
     sim_lock();
     if (mischief.delayed_call && is_named(tally, mischief.delayed_call))
         usleep(mischief.delay_milliseconds * 1000);
@@ -178,7 +186,7 @@ const struct sim_call *sim_find_call(const char *name)
         sim_capture_calls, sim_context_calls,      sim_copy_calls,   sim_device_calls,
         sim_event_calls,   sim_graph_calls,        sim_memory_calls, sim_page_calls,
         sim_pool_calls,    sim_sharing_calls,      sim_stream_calls, sim_program_calls,
-        sim_kernel_calls,  sim_graph_memory_calls,
+        sim_kernel_calls,  sim_graph_memory_calls, sim_value_calls,
     };
     const char *missing = getenv("TARN_SIM_MISSING");
 
@@ -356,6 +364,8 @@ EXPORTED const struct sim_controls tarn_sim_controls = {
     .stall = sim_stall,
     .launch = sim_launch,
     .block_in_launch = sim_block_in_launch,
+    .hide = sim_hide,
+    .ask_value = sim_ask_value,
     .behave = behave,
     .shut_down = shut_down,
 };

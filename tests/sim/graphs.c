@@ -183,6 +183,8 @@ static void replay(struct holder *executable, CUcontext context)
             (void)sim_queue_copy(stream, &step->copy);
         } else if (step->kind == SIM_STEP_HOST_FUNCTION) {
             sim_queue_host_function(stream, step->function, step->data);
+        } else if (step->kind == SIM_STEP_VALUE) {
+            (void)sim_queue_value(stream, step->word, step->value);
         } else if (step->block) {
             sim_replay_memory(stream, step);
         } else if (step->kind == SIM_STEP_WAIT) {

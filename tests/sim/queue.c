@@ -144,6 +144,7 @@ static void drop_seen_streams(void)
     for (struct sim_stream **link = &sim_active_streams; *link;) {
         struct sim_stream *stream = *link;
 
+        sim_values_show(stream);
         stream->active = stream->seen < stream->queued;
         if (stream->active) {
             link = &stream->next_active;
@@ -253,6 +254,14 @@ static void finish(struct sim_point point)
     }
 }
 
+void sim_insist(struct sim_point point)
+{
+    want(point);
+    run_wanted_work();
+    if (!is_done(point) && obstacle_to(point)->first->is_over)
+        finish(point);
+}
+
 static void observe(const struct sim_clock *clock)
 {
     sim_clock_observe(clock);
@@ -292,7 +301,8 @@ void sim_await_context(CUcontext context, bool observed)
     struct sim_clock all = {0};
 
     for (struct sim_stream *stream = sim_active_streams; stream; stream = stream->next_active)
-        if (!context || stream->context == context || stream->context->primary == context)
+        if (!stream->is_hidden &&
+            (!context || sim_primary_of(stream->context) == context || stream->context == context))
             sim_clock_merge(&all, &stream->clock);
     for (size_t i = 0; i < all.length; i++)
         finish(all.points[i]);

@@ -44,7 +44,7 @@ struct sim_call {
 extern const struct sim_call sim_capture_calls[], sim_context_calls[], sim_copy_calls[],
     sim_device_calls[], sim_event_calls[], sim_graph_calls[], sim_memory_calls[], sim_page_calls[],
     sim_pool_calls[], sim_sharing_calls[], sim_stream_calls[], sim_program_calls[],
-    sim_kernel_calls[], sim_graph_memory_calls[];
+    sim_kernel_calls[], sim_graph_memory_calls[], sim_value_calls[];
 
 extern struct sim_features tarn_sim_features;
 
@@ -83,6 +83,8 @@ void sim_sleep(void);
 void sim_wake(void);
 /* Notes a fault of the call in progress, and returns `result`. */
 CUresult sim_fault(CUresult result, const char *format, ...) __attribute__((format(printf, 2, 3)));
+/* How many calls this thread has made. */
+size_t sim_calls_of_thread(void);
 bool sim_drops_wait(const void *caller);
 size_t sim_asks_to_run(void);
 bool sim_refuses_reservation(size_t bytes);
@@ -195,6 +197,8 @@ struct sim_stream {
     struct sim_work *first;
     struct sim_work *last;
     bool active;
+    bool is_hidden;                             /* from a wait for its context */
+    struct sim_value *first_value, *last_value; /* that the host cannot read yet */
     struct sim_stream *next_active;
     struct sim_stream *older;
 };
@@ -220,6 +224,8 @@ void sim_queue_wait(struct sim_stream *stream, struct sim_mark mark);
 /* Both tell the host of what has finished. */
 CUresult sim_poll(struct sim_mark mark);
 void sim_await(struct sim_mark mark);
+/* For a host that waits by asking: the work runs, and a stall in its way is a fault. */
+void sim_insist(struct sim_point point);
 /* Waits for a context's work, or for all. Only a wait that CUDA promises counts as `observed`. */
 void sim_await_context(CUcontext context, bool observed);
 
@@ -238,10 +244,19 @@ CUresult sim_CtxCreate_v4(CUcontext *context, const void *options, unsigned flag
  * with cuMemAlloc or cuMemHostAlloc: for those, `stream` is NULL.
  */
 void sim_await_launches(const struct sim_stream *stream);
-/* Three controls. The mutex must not be held. */
+/* Four controls. The mutex must not be held. */
+void sim_hide(void *handle);
 void sim_stall(void *handle, void *is_over);
 void sim_launch(void *handle, void (*function)(void *), void *data);
 void sim_block_in_launch(void *handle, void (*function)(void *), void *data);
+
+/* values.c */
+
+CUresult sim_queue_value(struct sim_stream *stream, CUdeviceptr word, uint64_t value);
+/* Lets the host read what the stream has been seen to write. */
+void sim_values_show(struct sim_stream *stream);
+/* A control. The mutex must not be held. */
+int sim_ask_value(const void *word);
 
 /* capture.c: each of the checks invalidates the captures that it runs into */
 
@@ -288,6 +303,7 @@ struct sim_step {
         SIM_STEP_HOST_FUNCTION,
         SIM_STEP_RECORD,
         SIM_STEP_WAIT,
+        SIM_STEP_VALUE,
         SIM_STEP_ALLOC,
         SIM_STEP_FREE
     } kind;
@@ -295,6 +311,8 @@ struct sim_step {
     struct sim_copy copy;
     CUhostFn function;
     void *data;
+    CUdeviceptr word;
+    uint64_t value;
     size_t record;                      /* the step that a wait is for */
     const struct sim_allocation *block; /* that it allocates or frees */
     CUgraphNode previous;               /* in its branch, or NULL */

@@ -44,6 +44,16 @@ void sim_launch(void *handle, void (*function)(void *), void *data)
     sim_unlock();
 }
 
+void sim_hide(void *handle)
+{
+    struct sim_stream *stream;
+
+    sim_lock();
+    if (sim_stream_find(handle, &stream) == CUDA_SUCCESS)
+        stream->is_hidden = true;
+    sim_unlock();
+}
+
 void sim_stall(void *handle, void *is_over)
 {
     struct sim_stream *stream;

@@ -248,6 +248,11 @@ void require_ptx(void)
         require_cuda("a kernel in PTX");
 }
 
+void require_stranded_frees(void)
+{
+    require_cuda("frees that a raw stream has no event for");
+}
+
 void require_free_maps(void)
 {
     require_cuda("maps that do not wait for the legacy stream");

@@ -20,6 +20,9 @@ bool on_hip(void);
 /* tarn needs them to serve a capture. HIP has all of that from 6.2 on. */
 bool has_user_objects(void);
 #define BY_VENDOR(cuda, hip) (on_hip() ? (hip) : (cuda))
+/* What the simulator sees when tarn records an event, and when it has a stream wait for one. */
+#define RECORD_CALL BY_VENDOR("cuEventRecord", "cuStreamWriteValue64")
+#define WAIT_CALL BY_VENDOR("cuStreamWaitEvent", "cuStreamWaitValue64")
 #define UNKNOWN_ERROR_NAME BY_VENDOR("CUDA_ERROR_UNKNOWN", "hipErrorUnknown")
 #define ILLEGAL_ADDRESS_NAME BY_VENDOR("CUDA_ERROR_ILLEGAL_ADDRESS", "hipErrorIllegalAddress")
 
@@ -31,6 +34,8 @@ void require_sim(void);
 void require_two_gpus(void);
 void require_cuda(const char *for_what);
 void require_hip(void);
+/* On HIP a raw stream has no batches, and a free that would be stranded on it waits instead. */
+void require_stranded_frees(void);
 /* Without them `vmm` is a `pool` on HIP. */
 void require_pages(void);
 /* HIP maps and unmaps only once its legacy stream has finished. */

@@ -55,6 +55,13 @@ static inline tarn_status tn_check(gpu_result result, const char *call)
         }                                                                                          \
     } while (0)
 
+/* For a query, to which "not ready" is an answer. */
+static inline tarn_status tn_answer(gpu_result result, const char *call, bool *ready)
+{
+    *ready = result == GPU_OK;
+    return result == GPU_NOT_READY ? TARN_OK : tn_check(result, call);
+}
+
 static inline gpu_address tn_address(const void *ptr)
 {
     return (gpu_address)(uintptr_t)ptr;
@@ -117,6 +124,16 @@ bool TN_OWN(capture_follows)(struct device *device, tarn_stream stream,
                              struct capture_position *position);
 tarn_status TN_OWN(watch_graph)(struct device *device, tarn_stream stream, void (*gone)(void *),
                                 void *data);
+
+tarn_status TN_OWN(native_event_create)(struct device *device, tn_event *out);
+tarn_status TN_OWN(native_timed_event_create)(struct device *device, tn_event *out);
+void TN_OWN(native_event_destroy)(struct device *device, tn_event event);
+tarn_status TN_OWN(native_event_record)(struct device *device, tn_event event, tarn_stream stream);
+tarn_status TN_OWN(native_event_query)(struct device *device, tn_event event, bool *done);
+tarn_status TN_OWN(native_event_synchronize)(struct device *device, tn_event event);
+tarn_status TN_OWN(native_wait)(struct device *device, tarn_stream stream, tn_event event);
+tarn_status TN_OWN(native_elapsed)(struct device *device, tn_event from, tn_event to,
+                                   double *seconds);
 
 /* For a free that waits for the device. That may well be full, and then the byte is pinned. */
 tarn_status TN_OWN(alloc_a_byte)(struct device *device, tarn_memory_kind *kind, void **out);

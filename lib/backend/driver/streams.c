@@ -1,4 +1,4 @@
-/* Streams and events. */
+/* Streams. */
 #include "lib/backend/driver/driver.h"
 
 tarn_status TN_OWN(refuse_capture)(tarn_stream stream)
@@ -73,19 +73,13 @@ static tarn_status create_with_priority(struct device *device, int priority, tar
     TN_RETURN_CALL(device, TN_RELAXED, StreamCreateWithPriority, out, GPU_NON_BLOCKING, priority);
 }
 
-static tarn_status answer(gpu_result result, const char *call, bool *ready)
-{
-    *ready = result == GPU_OK;
-    return result == GPU_NOT_READY ? TARN_OK : tn_check(result, call);
-}
-
 static tarn_status stream_query(struct device *device, tarn_stream stream, bool *idle)
 {
     struct frame frame;
 
     TN_TRY(tn_enter(device, TN_RELAXED, &frame));
-    return tn_leave(
-        &frame, answer(TN_RESULT(StreamQuery, tn_native(stream)), TN_CALL_NAME(StreamQuery), idle));
+    return tn_leave(&frame, tn_answer(TN_RESULT(StreamQuery, tn_native(stream)),
+                                      TN_CALL_NAME(StreamQuery), idle));
 }
 
 static tarn_status stream_synchronize(struct device *device, tarn_stream stream)
@@ -93,60 +87,15 @@ static tarn_status stream_synchronize(struct device *device, tarn_stream stream)
     TN_RETURN_CALL(device, TN_RELAXED, StreamSynchronize, tn_native(stream));
 }
 
-static tarn_status stream_wait(struct device *device, tarn_stream stream, tn_event event)
-{
-    TN_RETURN_CALL(device, TN_PLAIN, StreamWaitEvent, tn_native(stream), event, 0);
-}
-
-static tarn_status event_create(struct device *device, tn_event *out)
-{
-    TN_RETURN_CALL(device, TN_RELAXED, EventCreate, (gpu_event *)out, GPU_EVENT_UNTIMED);
-}
-
-static void event_destroy(struct device *device, tn_event event)
-{
-    TN_DISPOSE(device, EventDestroy, event);
-}
-
-static tarn_status event_record(struct device *device, tn_event event, tarn_stream stream)
-{
-    TN_RETURN_CALL(device, TN_PLAIN, EventRecord, event, tn_native(stream));
-}
-
-static tarn_status event_query(struct device *device, tn_event event, bool *done)
-{
-    struct frame frame;
-
-    TN_TRY(tn_enter(device, TN_RELAXED, &frame));
-    return tn_leave(&frame, answer(TN_RESULT(EventQuery, event), TN_CALL_NAME(EventQuery), done));
-}
-
-static tarn_status event_synchronize(struct device *device, tn_event event)
-{
-    TN_RETURN_CALL(device, TN_RELAXED, EventSynchronize, event);
-}
-
-static tarn_status timed_event_create(struct device *device, tn_event *out)
-{
-    TN_RETURN_CALL(device, TN_RELAXED, EventCreate, (gpu_event *)out, GPU_EVENT_TIMED);
-}
-
-static tarn_status elapsed(struct device *device, tn_event from, tn_event to, double *seconds)
-{
-    struct frame frame;
-    float milliseconds = 0;
-
-    TN_TRY(tn_enter(device, TN_RELAXED, &frame));
-    TN_TRY(tn_leave(&frame, TN_CALL(EventElapsedTime, &milliseconds, from, to)));
-    *seconds = milliseconds / 1e3;
-    return TARN_OK;
-}
+/* HIP's own events will do only in some cases: see hip/events.c. */
+#define EVENTS(name) TN_EITHER(tn_cuda_native_##name, tn_hip_##name)
 
 const struct backend_streams TN_OWN(streams) = {
     .capture_of = TN_OWN(capture_of),
     .capture_follows = TN_OWN(capture_follows),
     .watch_graph = TN_OWN(watch_graph),
     .drain = TN_OWN(drain),
+    .drain_misses_dying_streams = TN_EITHER(false, true),
     .inspect = stream_inspect,
     .identify = TN_OWN(identify),
     .was_reset = TN_OWN(was_reset),
@@ -156,15 +105,15 @@ const struct backend_streams TN_OWN(streams) = {
     .clamp_priority = clamp_priority,
     .create_with_priority = create_with_priority,
     .destroy = TN_OWN(destroy_stream),
-    .trim = TN_EITHER(NULL, tn_hip_destroy_finished_streams),
+    .trim = TN_EITHER(NULL, tn_hip_trim),
     .query = stream_query,
     .synchronize = stream_synchronize,
-    .wait = stream_wait,
-    .event_create = event_create,
-    .event_destroy = event_destroy,
-    .event_record = event_record,
-    .event_query = event_query,
-    .event_synchronize = event_synchronize,
-    .timed_event_create = timed_event_create,
-    .elapsed = elapsed,
+    .wait = EVENTS(wait),
+    .event_create = EVENTS(event_create),
+    .event_destroy = EVENTS(event_destroy),
+    .event_record = EVENTS(event_record),
+    .event_query = EVENTS(event_query),
+    .event_synchronize = EVENTS(event_synchronize),
+    .timed_event_create = EVENTS(timed_event_create),
+    .elapsed = EVENTS(elapsed),
 };

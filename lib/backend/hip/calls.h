@@ -65,6 +65,8 @@ hipError_t hipGraphRetainUserObject(hipGraph_t, gpu_user_object, unsigned, unsig
     X(StreamQuery, hipStreamQuery)                                                                 \
     X(StreamSynchronize, hipStreamSynchronize)                                                     \
     X(StreamWaitEvent, hipStreamWaitEvent)                                                         \
+    X(StreamWaitValue, hipStreamWaitValue64)                                                       \
+    X(StreamWriteValue, hipStreamWriteValue64)                                                     \
     X(EventCreate, hipEventCreateWithFlags)                                                        \
     X(EventDestroy, hipEventDestroy)                                                               \
     X(EventRecord, hipEventRecord)                                                                 \
@@ -125,6 +127,16 @@ tarn_status tn_hip_current(struct device **out);
 struct device *tn_hip_current_if_known(void);
 bool tn_hip_distrusts_pages(void);
 void tn_hip_destroy_finished_streams(void);
+void tn_hip_trim(struct device *device);
+
+tarn_status tn_hip_event_create(struct device *device, tn_event *out);
+tarn_status tn_hip_timed_event_create(struct device *device, tn_event *out);
+void tn_hip_event_destroy(struct device *device, tn_event handle);
+tarn_status tn_hip_event_record(struct device *device, tn_event handle, tarn_stream stream);
+tarn_status tn_hip_event_query(struct device *device, tn_event handle, bool *done);
+tarn_status tn_hip_event_synchronize(struct device *device, tn_event handle);
+tarn_status tn_hip_wait(struct device *device, tarn_stream stream, tn_event handle);
+tarn_status tn_hip_elapsed(struct device *device, tn_event from, tn_event to, double *seconds);
 
 struct frame {
     bool switched;

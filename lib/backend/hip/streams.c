@@ -1,5 +1,6 @@
 /* Who a HIP stream is, its place in a capture, and waiting for them all. */
 #include "lib/backend/driver/driver.h"
+#include "lib/backend/hip/counters.h"
 
 static tarn_status ordinal_of(tarn_stream stream, int *out)
 {
@@ -59,14 +60,25 @@ tarn_status tn_hip_stream_home(struct device *device, tarn_stream stream, struct
     return TARN_OK;
 }
 
-/* hipDeviceSynchronize is refused during any capture. A free is not, and is promised to wait. */
+/*
+ * hipDeviceSynchronize is refused during any capture. A free is not, and is promised to wait. But
+ * hipStreamDestroy hides a stream from both before it waits for its work. The counters come last,
+ * since such a stream got its last one before it was hidden.
+ */
 tarn_status tn_hip_drain(struct device *device)
 {
     tarn_memory_kind kind;
     void *ptr;
 
     TN_TRY(tn_hip_alloc_a_byte(device, &kind, &ptr));
-    return TN_TWICE(tn_hip_backend.free(device, kind, ptr, 1));
+    TN_TRY(TN_TWICE(tn_hip_backend.free(device, kind, ptr, 1)));
+    return tn_counters_await_all(device);
+}
+
+void tn_hip_trim(struct device *device)
+{
+    tn_counters_trim(device);
+    tn_hip_destroy_finished_streams();
 }
 
 tarn_status tn_hip_read_capture(tarn_stream stream, gpu_capture_status *status, gpu_number *id,
