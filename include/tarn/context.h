@@ -58,7 +58,10 @@ TARN_API tarn_status tarn_context_create(int device, const tarn_context_options 
 TARN_API tarn_status tarn_context_wrap(int device, tarn_stream stream,
                                        const tarn_context_options *options, tarn_context **out);
 
-/* Both accept NULL. The last unref does not wait: queued work finishes and blocks stay valid. */
+/*
+ * Both accept NULL. The last unref does not wait, except during a capture on HIP: queued work
+ * finishes and blocks stay valid.
+ */
 TARN_API tarn_context *tarn_context_ref(tarn_context *context);
 TARN_API void tarn_context_unref(tarn_context *context);
 

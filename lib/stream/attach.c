@@ -99,8 +99,8 @@ void tn_lane_release(struct lane *lane)
     status = apply_change(lane);
     unlock_after_change(lane);
     /* If this fails too, the lane is stranded. */
-    if (status != TARN_OK)
-        (void)tn_lane_synchronize(lane);
+    if (status != TARN_OK && tn_lane_synchronize(lane) != TARN_OK)
+        (void)tn_lane_secure(lane, tn_lane_clock(lane));
     tn_lane_close(lane);
 }
 

@@ -214,11 +214,12 @@ static inline bool tn_lane_is_alive(const struct lane *lane)
     return tn_lane_pass(lane) <= TN_LANE_ALIVE;
 }
 
-/* For a GPU's lane: whether a later drain may miss the work that no marker covers. */
+/* Whether a later drain may miss the work that no marker covers. */
 static inline bool tn_lane_may_escape_drain(const struct lane *lane)
 {
-    return tn_lane_home(lane)->backend->streams->drain_misses_dying_streams &&
-           !tn_lane_is_alive(lane);
+    const struct backend_streams *streams = tn_lane_home(lane)->backend->streams;
+
+    return streams && streams->drain_misses_dying_streams && !tn_lane_is_alive(lane);
 }
 
 /*

@@ -112,13 +112,13 @@ int current_device(void)
     return current;
 }
 
-/* The codes that both have are the same numbers. From 7.0 on a success clears nothing. */
+/* The codes that both have are the same numbers. From 7.0 on "not ready" is no failure. */
 hipError_t noted(CUresult result)
 {
     hipError_t error = result == CUDA_ERROR_UNSUPPORTED_PTX_VERSION ? hipErrorSharedObjectInitFailed
                                                                     : (hipError_t)result;
 
-    if (error != hipSuccess)
+    if (error != hipSuccess && (error != hipErrorNotReady || !IS_AT_LEAST(7, 0)))
         last_error = error;
     return error;
 }

@@ -69,6 +69,7 @@ TEST(a_captured_stream_cannot_wait_for_an_event_from_outside)
     tarn_event *event;
 
     require_hip();
+    require_captures();
     stream = stream_new();
     event = record(NULL);
     capture_begin(stream, CU_CAPTURE_GLOBAL);
@@ -148,15 +149,27 @@ TEST(events_and_freed_blocks_outlive_their_stream)
     tarn_resource_unref(pool);
 }
 
-enum way { FREED, FREED_OFTEN, DECLARED, DECLARED_ALL_OVER, FREED_IN_A_CAPTURE, WAYS };
+enum way {
+    FREED,
+    FREED_OFTEN,
+    DECLARED,
+    DECLARED_ALL_OVER,
+    FREED_IN_A_CAPTURE,
+    UNWRAPPED_IN_A_CAPTURE,
+    WAYS
+};
 
 static const char *const stacks[] = {"pool:max=4M", "hip", "pool:max=4M,pinned"};
 
 static const char *way_and_stack(size_t row)
 {
-    static const char *const ways[WAYS] = {"freed", "freed after many", "declared",
-                                           "declared for all streams", "freed in a capture"};
-    static char text[96];
+    static const char *const ways[WAYS] = {"freed",
+                                           "freed after many",
+                                           "declared",
+                                           "declared for all streams",
+                                           "freed in a capture",
+                                           "freed in a capture that its context does not outlive"};
+    static char text[128];
 
     (void)snprintf(text, sizeof text, "%s, %s", ways[row % WAYS], stacks[row / WAYS]);
     return text;
@@ -199,15 +212,20 @@ static void destroy_or_take_all(size_t index, void *data)
 
 static void let_go(const struct death *death, enum way way)
 {
+    tarn_context *wrapper = NULL;
+
+    if (way == UNWRAPPED_IN_A_CAPTURE)
+        EXPECT_OK(tarn_context_wrap(test_device, death->stream, NULL, &wrapper));
     if (way == DECLARED)
         EXPECT_OK(tarn_stream_use_block(test_device, death->stream, death->block.ptr));
     if (way == DECLARED_ALL_OVER)
         EXPECT_OK(tarn_device_use_block(test_device, death->block.ptr));
-    if (way == FREED_IN_A_CAPTURE)
+    if (way >= FREED_IN_A_CAPTURE)
         capture_begin(death->stream, CU_CAPTURE_GLOBAL);
     give(death->resource, death->block,
          way == DECLARED || way == DECLARED_ALL_OVER ? NULL : death->stream);
-    if (way == FREED_IN_A_CAPTURE)
+    tarn_context_unref(wrapper);
+    if (way >= FREED_IN_A_CAPTURE)
         graph_delete(capture_end());
 }
 
@@ -219,9 +237,9 @@ TEST_EACH(a_block_is_not_reused_while_another_thread_destroys_its_busy_stream, C
     struct death death;
 
     require_simulated_hip();
-    if (way == FREED_IN_A_CAPTURE)
+    if (way >= FREED_IN_A_CAPTURE)
         require_captures();
-    if (way == FREED_IN_A_CAPTURE && row / WAYS == 1)
+    if (way >= FREED_IN_A_CAPTURE && row / WAYS == 1)
         skip("a plain base frees nothing in a capture");
     death.resource = resource_new(stacks[row / WAYS]);
     death.stream = stream_new();
@@ -283,6 +301,41 @@ TEST(an_event_that_is_recorded_again_does_not_end_the_waits_for_its_last_record)
     buffer_delete(buffer);
     for (size_t i = 0; i < COUNT(streams); i++)
         stream_delete(streams[i]);
+}
+
+static const char *runtime_setting(size_t row)
+{
+    return (const char *const[]){"AMD_DIRECT_DISPATCH=1", "AMD_DIRECT_DISPATCH=0",
+                                 "GPU_STREAMOPS_CP_WAIT=true"}[row];
+}
+
+TEST_EACH(the_host_waits_where_a_setting_of_the_runtimes_keeps_a_stream_from_it, 3, runtime_setting)
+{
+    tarn_stream stream;
+    tarn_event *event;
+
+    require_simulated_hip();
+    if (!in_fresh_process(runtime_setting(row), NULL))
+        return;
+    stream = stream_new();
+    (void)gate_close_briefly(stream);
+    event = record(stream);
+    EXPECT_OK(tarn_stream_wait_events(test_device, NULL, 1, &event));
+    EXPECT_SIZE(sim->calls(WAIT_CALL), ==, row == 0);
+    EXPECT(row == 0 || is_done(event));
+    stream_delete(stream);
+}
+
+TEST(only_an_old_runtime_gets_events_of_its_own_to_let_go_of_finished_commands)
+{
+    tarn_device_info info = TARN_DEVICE_INFO_INIT;
+    size_t records;
+
+    require_simulated_hip();
+    EXPECT_OK(tarn_device_get_info(test_device, &info));
+    records = sim->calls("cuEventRecord");
+    tarn_event_unref(record(NULL));
+    EXPECT_SIZE(sim->calls("cuEventRecord") - records, ==, info.driver_version < 6030);
 }
 
 /* A trim gives it all back, or the test would fail for a leak. */

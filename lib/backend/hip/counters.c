@@ -6,6 +6,7 @@
 #include <pthread.h>
 #include <sched.h>
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
 
 #define SLAB_COUNTERS 2048
@@ -205,13 +206,32 @@ tarn_status tn_counter_await(struct device *device, const struct counter *counte
     }
 }
 
-/* The write was queued first, so streams that share a queue of the hardware's cannot deadlock. */
+/* Whether one of the runtime's switches has been turned from its default. */
+static bool is_turned(const char *variable, bool by_default)
+{
+    const char *text = getenv(variable);
+
+    return text && *text &&
+           (strcmp(text, "true") == 0 || strtol(text, NULL, 10) != 0) != by_default;
+}
+
+/*
+ * Streams share the hardware's queues, so the write must reach its queue before the wait does. That
+ * needs direct dispatch. The other switch has HIP refuse a wait on ordinary pinned memory.
+ */
+static bool can_wait_on_device(void)
+{
+    return !is_turned("AMD_DIRECT_DISPATCH", true) && !is_turned("GPU_STREAMOPS_CP_WAIT", false);
+}
+
 tarn_status tn_counter_order(struct device *device, const struct counter *counter,
                              tarn_stream stream)
 {
     TN_TRY(tn_device_check_open(device));
     if (is_idle(counter))
         return TARN_OK;
+    if (!can_wait_on_device())
+        return tn_counter_await(device, counter);
     TN_RETURN_CALL(device, TN_RELAXED, StreamWaitValue, tn_native(stream), (void *)counter->word,
                    counter->goal, hipStreamWaitValueGte, UINT64_MAX);
 }

@@ -13,9 +13,15 @@
 
 struct event {
     struct counter *counter; /* NULL in a timed one */
-    tn_event native;         /* otherwise made for its first capture */
+    tn_event native;         /* otherwise made when it is first needed, and never asked */
     bool is_captured;
 };
+
+/* Before 6.3 a stream keeps its finished commands on the host until one of HIP's events comes. */
+static bool needs_native_records(const struct device *device)
+{
+    return device->driver_version < 6030;
+}
 
 static tarn_status create(struct device *device, bool is_timed, tn_event *out)
 {
@@ -26,10 +32,12 @@ static tarn_status create(struct device *device, bool is_timed, tn_event *out)
         return tn_fail_metadata();
     status = is_timed ? tn_hip_native_timed_event_create(device, &event->native)
                       : tn_counter_take(device, &event->counter);
+    if (status == TARN_OK && !is_timed && needs_native_records(device))
+        status = tn_hip_native_event_create(device, &event->native);
     if (status == TARN_OK)
         *out = event;
     else
-        free(event);
+        tn_hip_event_destroy(device, event);
     return status;
 }
 
@@ -67,13 +75,14 @@ tarn_status tn_hip_event_record(struct device *device, tn_event handle, tarn_str
 {
     struct event *event = handle;
 
-    if (event->counter)
-        TN_TRY(ask_if_captured(device, stream, &event->is_captured));
-    if (event->counter && !event->is_captured)
-        return tn_counter_write(device, &event->counter, stream);
-    if (!event->native)
+    if (!event->counter)
+        return tn_hip_native_event_record(device, event->native, stream);
+    TN_TRY(ask_if_captured(device, stream, &event->is_captured));
+    if (event->is_captured && !event->native)
         TN_TRY(tn_hip_native_event_create(device, &event->native));
-    return tn_hip_native_event_record(device, event->native, stream);
+    if (event->is_captured || needs_native_records(device))
+        TN_TRY(tn_hip_native_event_record(device, event->native, stream));
+    return event->is_captured ? TARN_OK : tn_counter_write(device, &event->counter, stream);
 }
 
 /* Once the capture has ended, HIP would say that such an event is done. */
