@@ -244,7 +244,7 @@ TEST_EACH(a_block_is_not_reused_while_another_thread_destroys_its_busy_stream, C
     death.resource = resource_new(stacks[row / WAYS]);
     death.stream = stream_new();
     death.sink = buffer_new(KIB);
-    for (int i = 0; way == FREED_OFTEN && i < 2000; i++)
+    for (int i = 0; way == FREED_OFTEN && i < 6000; i++)
         give(death.resource, take(death.resource, KIB, death.stream), death.stream);
     death.block = take(death.resource, KIB, death.stream);
     (void)gate_close_briefly(death.stream);

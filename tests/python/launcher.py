@@ -3,6 +3,9 @@
 import os
 import shutil
 import subprocess
+import sys
+import tempfile
+import venv
 from pathlib import Path
 
 from support import PACKAGE, each, expect_words, main, python, simulated_driver
@@ -25,6 +28,11 @@ LIBRARIES = {
 }
 PLUGINS = {"torch": "torch", "cupy": "cupy", "numba.cuda": "numba"}
 EACH_LIBRARY = {library: (library,) for library in PLUGINS}
+
+# Real libraries that are installed would compete with the stand-ins, so a bare Python runs them.
+bare = tempfile.TemporaryDirectory()
+venv.create(bare.name, symlinks=True)
+sys.executable = os.path.join(bare.name, "bin/python")
 
 
 def write(path, text):
