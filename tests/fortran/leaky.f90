@@ -23,7 +23,7 @@ program leaky
   use grid
   implicit none
   integer, pointer :: counts(:)
-  character(1500) :: errmsg
+  character(1500) :: errmsg = ''
   integer :: stat
   interface
     subroutine outside()

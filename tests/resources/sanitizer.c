@@ -39,6 +39,7 @@ static const char *label(size_t row)
 static void require_nvtx(void)
 {
     require_gpu();
+    require_cuda("NVTX and compute-sanitizer");
 #ifndef HAVE_NVTX
     skip("tarn was built without NVTX");
 #endif
