@@ -1,7 +1,11 @@
 /* What one call holds of a pool, and how it asks the driver with no mutex held. */
+#include "lib/base/thread.h"
 #include "lib/pool/pool.h"
 
 #include <sched.h>
+
+#define WORTH_A_ROUND (256 * TN_MIB)
+#define PATIENCE (10 * TN_MILLISECOND)
 
 /* Waking from sleep takes about as long as a turn, so the next in line stays awake for a while. */
 #define YIELDS 1000
@@ -94,6 +98,22 @@ void tn_call_forget_wishes(struct call *call)
     call->wishes_all = false;
 }
 
+/*
+ * A round of late lanes takes a moment even on an idle card. That beats a second copy of a huge
+ * block, unless the caller is a late stream too, and so part of a program that keeps them busy.
+ */
+static void advance_late(const struct request *request, struct lane *lane, uint64_t stamp)
+{
+    struct call *call = request->call;
+
+    tn_late_lanes_advance(tn_lane_home(lane));
+    if (request->size < WORTH_A_ROUND || tn_lane_is_late(request->arena->lane))
+        return;
+    if (call->patience_ends_at == 0)
+        call->patience_ends_at = tn_nanoseconds() + PATIENCE;
+    tn_late_lane_hurry(lane, stamp, call->patience_ends_at);
+}
+
 /* May let go. The arena is pinned. */
 static tarn_status inquire(const struct request *request, struct wish wish, enum inquiry inquiry)
 {
@@ -114,7 +134,7 @@ static tarn_status inquire(const struct request *request, struct wish wish, enum
     if (status == TARN_OK || status == TARN_ERR_UNSUPPORTED)
         status = tn_lane_poll(lane);
     if (tn_lane_is_late(lane))
-        tn_late_lanes_advance(tn_lane_home(lane));
+        advance_late(request, lane, wish.stamp);
     pthread_mutex_lock(&request->pool->mutex);
     return status;
 }

@@ -116,7 +116,8 @@ struct wish {
 struct call {
     bool holds_upstream;
     bool has_turn;
-    bool wishes_all; /* there were too many wishes to list */
+    bool wishes_all;           /* there were too many wishes to list */
+    uint64_t patience_ends_at; /* for late lanes; 0 until it has needed any */
     size_t wish_count;
     struct wish wishes[16];
 };

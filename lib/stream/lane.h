@@ -443,6 +443,9 @@ uint64_t tn_lane_followed(struct lane *lane, struct lane *leader);
 
 /* Lets the late lanes' stamps finish, as far as that needs no wait and little time. */
 void tn_late_lanes_advance(struct device *device);
+/* If the lane's own work has passed the stamp, keeps that up until the stamp finishes, or time is
+ * up. */
+void tn_late_lane_hurry(struct lane *lane, uint64_t stamp, uint64_t deadline);
 
 /* order.c: with no lock held */
 

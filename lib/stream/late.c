@@ -15,6 +15,7 @@
 #include "lib/device/device.h"
 #include "lib/stream/lane.h"
 
+#include <sched.h>
 #include <semaphore.h>
 #include <stdlib.h>
 #include <time.h>
@@ -23,12 +24,14 @@
 /* The thread competes with launches for the driver, so it rests many times as long as it worked. */
 #define PAUSE_FACTOR 50
 #define LONGEST_PAUSE (50 * TN_MILLISECOND)
+#define NAP TN_MILLISECOND
 
 /* Guards the rounds of every device. Only tried, so nobody waits for another thread's round. */
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static pid_t process; /* that has the thread */
 static sem_t call;
 static atomic_bool is_called;
+static atomic_size_t hurriers; /* threads that are waiting for a round */
 
 static pthread_mutex_t marking_mutex = PTHREAD_MUTEX_INITIALIZER;
 static bool has_stopped;
@@ -47,11 +50,16 @@ static void mark(struct lane *lane, void *unused)
         (void)tn_lane_cover(lane, lane->round_awaits); /* not during a capture; it is asked again */
 }
 
+static void rest(uint64_t pause)
+{
+    for (; pause > 0 && hurriers == 0; pause -= tn_min(pause, NAP))
+        nanosleep(&(struct timespec){.tv_nsec = (long)tn_min(pause, NAP)}, NULL);
+}
+
 static void *mark_when_called(void *unused)
 {
     for (;;) {
         uint64_t start;
-        uint64_t pause;
 
         if (sem_wait(&call) != 0)
             continue;
@@ -61,8 +69,7 @@ static void *mark_when_called(void *unused)
         if (!has_stopped)
             tn_lanes_each(mark, NULL);
         pthread_mutex_unlock(&marking_mutex);
-        pause = tn_min(PAUSE_FACTOR * (tn_nanoseconds() - start), LONGEST_PAUSE);
-        nanosleep(&(struct timespec){.tv_nsec = (long)pause}, NULL);
+        rest(tn_min(PAUSE_FACTOR * (tn_nanoseconds() - start), LONGEST_PAUSE));
     }
     return unused;
 }
@@ -109,18 +116,18 @@ static void set_goal(struct lane *lane, void *round)
         lane->round_awaits = tn_lane_tick(lane);
 }
 
-static tarn_status look_at(struct lane *lane)
+static tarn_status look_at(struct lane *lane, uint64_t stamp)
 {
     struct device *home = tn_lane_home(lane);
     bool is_idle = false;
 
     TN_TRY(tn_lane_poll(lane));
-    if (!tn_lane_is(lane, 0) || tn_lane_passed(lane) >= lane->round_awaits)
+    if (!tn_lane_is(lane, 0) || tn_lane_passed(lane) >= stamp)
         return TARN_OK;
     TN_TRY(tn_stream_check(home, NULL));
     TN_TRY(home->backend->streams->query(home, NULL, &is_idle));
     if (is_idle)
-        tn_lane_note_finished(lane, lane->round_awaits);
+        tn_lane_note_finished(lane, stamp);
     return TARN_OK;
 }
 
@@ -129,7 +136,8 @@ static void ask(struct lane *lane, void *data)
     struct round *round = data;
 
     if (takes_part(lane, round) && round->is_whole && tn_lane_passed(lane) < lane->round_awaits)
-        round->is_whole = look_at(lane) == TARN_OK && tn_lane_passed(lane) >= lane->round_awaits;
+        round->is_whole = look_at(lane, lane->round_awaits) == TARN_OK &&
+                          tn_lane_passed(lane) >= lane->round_awaits;
 }
 
 static void settle(struct lane *lane, void *round)
@@ -161,6 +169,19 @@ void tn_late_lanes_advance(struct device *device)
         return;
     TN_QUIETLY(advance(device));
     pthread_mutex_unlock(&mutex);
+}
+
+void tn_late_lane_hurry(struct lane *lane, uint64_t stamp, uint64_t deadline)
+{
+    TN_QUIETLY(look_at(lane, stamp));
+    if (tn_lane_passed(lane) < stamp)
+        return;
+    hurriers++;
+    while (tn_lane_finished(lane) < stamp && tn_nanoseconds() < deadline) {
+        tn_late_lanes_advance(tn_lane_home(lane));
+        sched_yield();
+    }
+    hurriers--;
 }
 
 tarn_status tarn_stream_allow_late_waits(int device, tarn_stream stream)

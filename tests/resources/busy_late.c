@@ -96,6 +96,45 @@ TEST_EACH(late_streams_that_take_turns_share_memory, UNCAPPED, pool_name)
     tarn_resource_unref(pool);
 }
 
+#define VAST (256 * MIB)
+
+/* Frees a huge block on the legacy stream, and gives the peak after another library has taken one.
+ */
+static size_t peak_after_a_turn(const char *spec, bool is_read)
+{
+    tarn_resource *pool = resource_new(spec);
+    struct any_stream other = any_stream_open(ON_CONTEXT);
+    struct block block = take(pool, VAST, NULL);
+    struct gate *gate = is_read ? gate_close_with_kernel(streams[READER]) : NULL;
+    size_t peak;
+
+    give(pool, block, NULL);
+    stream_finish(NULL);
+    give(pool, take(pool, VAST, other.handle), other.handle);
+    peak = stats_of(pool).peak_reserved_bytes;
+    if (gate)
+        gate_open(gate);
+    any_stream_close(other);
+    expect_all_returned(pool);
+    tarn_resource_unref(pool);
+    return peak;
+}
+
+/* The pool's patience may run out on a loaded machine, so it gets many tries. */
+TEST_EACH(another_librarys_stream_gets_a_huge_block_as_soon_as_all_late_ones_are_idle, UNCAPPED,
+          pool_name)
+{
+    tarn_resource *unused = begin(row);
+
+    if (!unused)
+        return;
+    tarn_resource_unref(unused);
+    EXPECT_OK(tarn_stream_allow_late_waits(test_device, NULL));
+    for (int tries = 1; peak_after_a_turn(pools[row], false) >= 2 * VAST; tries++)
+        EXPECT(tries < 50);
+    EXPECT_SIZE(peak_after_a_turn(pools[row], true), >=, 2 * VAST);
+}
+
 TEST(a_block_that_was_freed_elsewhere_keeps_its_late_wait_under_pressure)
 {
     tarn_resource *pool = begin(COUNT(pools) - 1);
