@@ -342,7 +342,8 @@ TEST(a_failed_free_keeps_the_declaration)
     EXPECT_OK(tarn_context_use_block(user, ptr));
     gate = hold_back(user);
     sim->fail_call(WAIT_CALL, 1, 1, CU_UNKNOWN);
-    EXPECT_STATUS(tarn_context_free(owner, ptr), TARN_ERR_DRIVER, "StreamWait");
+    EXPECT_STATUS(tarn_context_free(owner, ptr), TARN_ERR_DRIVER,
+                  BY_VENDOR("StreamWaitEvent failed", "StreamWaitValue64 failed"));
     EXPECT_OK(tarn_context_free(owner, ptr));
     EXPECT(!is_idle(owner));
     let_run(gate);

@@ -302,7 +302,7 @@ void sim_await_context(CUcontext context, bool observed)
 
     for (struct sim_stream *stream = sim_active_streams; stream; stream = stream->next_active)
         if (!stream->is_hidden &&
-            (!context || sim_primary_of(stream->context) == context || stream->context == context))
+            (!context || stream->context == context || stream->context->primary == context))
             sim_clock_merge(&all, &stream->clock);
     for (size_t i = 0; i < all.length; i++)
         finish(all.points[i]);
